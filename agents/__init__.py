@@ -1,0 +1,1 @@
+"""Subagent definitions, dispatch and child session ids."""

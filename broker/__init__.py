@@ -1,0 +1,1 @@
+"""What pitasks keeps in Redis, and the only ways to change it."""

@@ -1,0 +1,1 @@
+"""pitasks inside an agent program: pi, Claude Code, Codex and other MCP clients."""

@@ -1,0 +1,1 @@
+"""What needs no Redis: process trees, output cleaning, git and the guard."""

@@ -1,0 +1,1 @@
+"""The one path by which a message reaches a session."""

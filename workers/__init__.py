@@ -1,0 +1,1 @@
+"""`pitasks-worker`: the loop that runs tasks, and its duties."""
