@@ -1,0 +1,112 @@
+"""The broker as a program sees it: one per URL and process, safe to share between threads."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import hiredis
+
+from pitasks.broker import settings
+from pitasks.broker.address import REPLY_SECONDS, Address
+from pitasks.broker.embedded import Embedded
+from pitasks.broker.errors import BrokerDown
+from pitasks.broker.scripts import Argument, Command, Script
+from pitasks.broker.wire import Wire, check_replies, explain
+
+if TYPE_CHECKING:
+    from redis import Redis
+
+# How long a call keeps trying through an outage before it reports one.
+PATIENCE_SECONDS = 2.0
+_IDLE_WIRES = 16
+
+
+class Broker:
+    def __init__(self, address: Address, embedded: Embedded | None = None) -> None:
+        self.address = address
+        self.embedded = embedded
+        # Rises with every failed call, so that a watcher can tell whether its contact was unbroken.
+        self.failures = 0
+        self._idle: deque[Wire] = deque()
+        self._pid = os.getpid()
+
+    def call(self, *command: Script | Argument) -> Any:
+        """Runs one command or script. It is sent again after a lost reply, so it must be safe to repeat."""
+        return self.pipeline([command])[0]
+
+    def pipeline(self, commands: Sequence[Command], *, timeout: float = REPLY_SECONDS) -> list[Any]:
+        """Like `call`, for several commands in one round trip. Starts the private broker if that is the one in use."""
+        deadline, pause = 0.0, 0.0
+        while True:
+            try:
+                if self.embedded:
+                    self.embedded.ensure(recheck=bool(deadline))
+                return self.attempt(commands, timeout=timeout)
+            except BrokerDown as error:
+                now = time.monotonic()
+                deadline = deadline or now + PATIENCE_SECONDS
+                if now > deadline or isinstance(error.__cause__, TimeoutError):
+                    raise
+                time.sleep(pause)
+                pause = min(0.2, pause * 2 or 0.01)
+
+    def attempt(self, commands: Sequence[Command], *, timeout: float = REPLY_SECONDS) -> list[Any]:
+        """One try, which starts nothing."""
+        wire = None
+        try:
+            wire = self._take_wire()
+            replies = check_replies(wire.exchange(commands, timeout), self.address)
+        except BaseException as error:
+            if wire:
+                wire.close()
+            if isinstance(error, OSError | hiredis.ProtocolError):
+                self.failures += 1
+                self.disconnect()
+                raise error if isinstance(error, BrokerDown) else explain(error, self.address) from error
+            raise
+        if len(self._idle) < _IDLE_WIRES:
+            self._idle.append(wire)
+        else:
+            wire.close()
+        return replies
+
+    def _take_wire(self) -> Wire:
+        if self._pid != os.getpid():  # After a fork, the sockets are the parent's.
+            self._pid = os.getpid()
+            self.disconnect()
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return Wire(self.address)
+
+    def disconnect(self) -> None:
+        idle, self._idle = self._idle, deque()
+        for wire in list(idle):
+            wire.close()
+
+    @cached_property
+    def redis(self) -> "Redis":
+        """A redis-py client for the same server, for RQ."""
+        return self.address.redis()
+
+
+_brokers: dict[str, Broker] = {}
+
+
+def connect(url: str | None = None) -> Broker:
+    """The broker that the settings name, or the private one. No socket is opened until the first call."""
+    url = _with_configured_password(settings.setting("url", url))
+    embedded = None if url else Embedded(settings.state_dir())
+    url = embedded.url if embedded else url
+    assert url
+    key = f"{bool(embedded)} {url}"
+    return _brokers.get(key) or _brokers.setdefault(key, Broker(Address(url), embedded))
+
+
+def _with_configured_password(url: str | None) -> str | None:
+    # A shell task is given the URL without its password. Where config.toml has the same URL, that supplies it.
+    configured = url and os.environ.get("PITASKS_TASK") and settings.config().url
+    return configured if configured and str(Address(configured)) == url else url

@@ -1,0 +1,56 @@
+"""Every key that pitasks uses. A name that ends in `:` takes the suffix in its comment.
+
+The Lua scripts see each of these names as a constant.
+"""
+
+FORMAT = "pitasks:format"  # string: the stored format's version
+SEQUENCE = "pitasks:sequence"  # counter: launch order
+NOTHING = "pitasks:nothing"  # never exists
+
+# Tasks. Their keys expire 7 days after the task is terminal.
+TASK = "pitasks:task:"  # id; hash: state, about, spec, env, progress, ending
+KEYED = "pitasks:keyed:"  # digest of session and --key; string: task id and command digest
+CHILDREN = "pitasks:children:"  # id; set: the unfinished tasks that it launched
+DEPENDENTS = "pitasks:dependents:"  # id; set: the tasks that start after it
+BLOCKED = "pitasks:blocked"  # set: every task that waits for another
+INPUT = "pitasks:input:"  # id; list: what was sent to its stdin and not yet written
+LOG = "pitasks:log:"  # id:channel:head or id:channel:tail; stream: raw output, by offset
+ENDED_LOGS = "pitasks:ended-logs"  # list: "id bytes", oldest first
+ENDED_LOG_BYTES = "pitasks:ended-log-bytes"  # counter: their sum
+
+# Sessions. Their keys expire 7 days after the session closes.
+LIVE = "pi-async-tasks/live:v1:"  # session; hash: the public service list
+SESSION = "pitasks:session:"  # session; hash: incarnation, state, owner, machine, info, cost
+SESSIONS = "pitasks:sessions"  # sorted set: open sessions, by when they were last heard from
+REVISIONS = "pitasks:revisions"  # hash: per session, a count that moves when its list or mailbox does
+OWNERS = "pitasks:owners:"  # machine; hash: session to the process that owns it
+HISTORY = "pitasks:history:"  # session; sorted set: its tasks, by launch order
+ENDED = "pitasks:ended:"  # kind:session; list: its listed terminal tasks, oldest first
+LEFT = "pitasks:left:"  # session; list: tasks whose results were owed when it closed
+
+# Relay.
+MAIL = "pitasks:mail:"  # session; stream: unacknowledged messages, read through the group `relay`
+DELIVERY = "pitasks:delivery:"  # session; hash: per message, its stream entry, state and drops
+RECEIPT = "pitasks:receipt:"  # message id; string: what became of a peer message
+LISTENERS = "pitasks:listeners:"  # session; set: tokens to ring when mail comes
+PINGABLE = "pitasks:pingable:"  # session; set: tokens of waits that a ping interrupts
+HOLD = "pitasks:hold:"  # token; string: exists while a wait or a reader is alive
+BELL = "pitasks:bell:"  # token or worker; list: what it blocks on
+
+# Workers.
+WORKERS = "pitasks:workers"  # set: their names
+WORKER = "pitasks:worker:"  # name; hash: plan, link, beat, draining, and the slots in use
+HELD = "pitasks:held:"  # name; set: the tasks that it runs
+HUNGRY = "pitasks:hungry:"  # queue; set: workers to ring when a task comes
+QUEUED_AGENTS = "pitasks:queued-agents:"  # queue; list: its subagents, so that they can pass shell tasks
+
+# RQ's own. A test holds these to RQ's values, since importing RQ would double a command's start-up time.
+RQ_PREFIX = "pitasks."  # a queue's name in RQ is this and its name here
+RQ_JOB = "rq:job:"
+RQ_QUEUE = "rq:queue:pitasks."
+RQ_QUEUES = "rq:queues"
+RQ_QUEUE_WORKERS = "rq:workers:pitasks."
+RQ_WORKER = "rq:worker:"
+RQ_WORKERS = "rq:workers"
+RQ_STARTED = "rq:wip:pitasks."
+RQ_SUSPENDED = "rq:suspended"

@@ -1,0 +1,29 @@
+"""Sizes and times that the product promises. docs/limits.md lists them for users."""
+
+KIB = 1024
+MIB = 1024 * KIB
+DAY_MS = 86_400_000
+
+COMMAND_BYTES = 100 * KIB
+PROMPT_BYTES = 8 * MIB
+INPUT_BYTES = 8 * MIB
+PEER_MESSAGE_BYTES = 256 * KIB
+PEER_HOPS = 5
+
+OUTPUT_BYTES = 8 * KIB
+ANSWER_BYTES = 32 * KIB
+REDIS_LOG_BYTES = MIB
+REDIS_LOG_PIECE = 32 * KIB
+REDIS_LOG_BUDGET = 256 * MIB
+DISK_LOG_BYTES = 64 * MIB
+DISK_LOG_BUDGET = 2048 * MIB
+
+LISTED_PER_KIND = 100
+RETENTION_MS = 7 * DAY_MS
+TREE_DEPTH = 3
+TREE_LAUNCHES = 64
+
+# How long a reader that has crashed keeps what it reserved. Too short, and a busy one loses it.
+HOLD_MS = 6000
+# How long an owner may be silent before it is shown as away.
+AWAY_MS = 30_000

@@ -1,0 +1,34 @@
+-- uses: settle
+-- Sends a running task's 'ready' event, 'watch' event or 'ping'. Returns 0 if its last watch event is still waiting.
+local id, role, message, envelope, asker = unpack(ARGV)
+local task = load(id)
+if not task then return refuse_unknown(id) end
+if role == 'ping' and (task.phase ~= 'started' or task.unlisted) then
+  return redis.error_reply('REFUSED nobody is waiting for task ' .. id .. ', so nobody can answer; decide for yourself')
+end
+if task.phase ~= 'started' or message == task.event or message == task.ping or (role == 'ready' and task.ready) then
+  return 1
+end
+if role == 'watch' and task.event and delivery_of(task.session, task.event) then return 0 end
+even_when_full()
+if not task.unlisted and (task.delivers or role == 'ping') then
+  post(task.session, message, envelope, {task = id, role = role})
+  call('HINCRBY', REVISIONS, task.session, 1)
+end
+if role == 'watch' then
+  task.event = message
+elseif role == 'ping' then
+  task.ping, task.asker = message, asker
+  hold(asker)
+  call('HDEL', TASK .. id, 'answer')
+  ring_all(PINGABLE .. task.session, 'ping')
+else
+  task.ready = true
+  release_dependents(task, true)
+  for token, mode in pairs(task.waiters or {}) do
+    if mode == 'take-ready' or mode == 'look-ready' then ring(token, result_of(task)) end
+    if mode == 'follow' then ring(token, 'output') end
+  end
+end
+save(task)
+return 1

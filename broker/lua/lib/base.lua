@@ -1,0 +1,43 @@
+-- What every script starts with. The upper-case names come from keys.py, limits.py and states.py.
+-- An error does not roll back, so a script makes all of its checks before its first write.
+local call, encode, decode = redis.call, cjson.encode, cjson.decode
+
+local stored_format = call('GET', FORMAT)
+if stored_format and stored_format ~= FORMAT_VERSION then
+  return redis.error_reply('FORMAT ' .. stored_format)
+end
+
+local function stamp_format()
+  if not stored_format then call('SET', FORMAT, FORMAT_VERSION) end
+end
+
+-- The server's epoch milliseconds, as text, which neither Lua nor cjson can round.
+local clock
+local function now()
+  if not clock then
+    local time = call('TIME')
+    clock = time[1] .. string.sub('00000' .. time[2], -6, -4)
+  end
+  return clock
+end
+
+local function whole(number) return string.format('%d', number) end
+
+-- At maxmemory Redis refuses a script's first write if it could add data. After a DEL it lets the script finish.
+local function even_when_full() call('DEL', NOTHING) end
+
+local function is_alive(token) return token == 'owner' or call('EXISTS', HOLD .. token) == 1 end
+
+local function hold(token) call('SET', HOLD .. token, '', 'PX', HOLD_MS) end
+
+local function ring(token, word)
+  if call('RPUSH', BELL .. token, word) == 1 then call('PEXPIRE', BELL .. token, 60000) end
+end
+
+local function ring_all(set, word)
+  local tokens = call('SMEMBERS', set)
+  if tokens[1] then
+    for _, token in ipairs(tokens) do ring(token, word) end
+    call('DEL', set)
+  end
+end

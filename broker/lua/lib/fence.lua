@@ -1,0 +1,26 @@
+-- Who may act for a session. A caller gives the session's id, the incarnation that it is tied to
+-- ('' for whichever is current), and its role: 'owner' or 'guest'.
+local function find_session(id, incarnation, role)
+  local found = call('HMGET', SESSION .. id, 'incarnation', 'state', 'owner')
+  local is_current = incarnation == '' or incarnation == found[1]
+  return {
+    id = id,
+    incarnation = found[1],
+    state = found[2],
+    owner = found[3],
+    is_current = is_current,
+    may_place = is_current and found[1] and (role == 'owner' or not found[3]),
+  }
+end
+
+local function refuse_replaced(session)
+  return redis.error_reply('ENDED session ' .. session.id .. ' has ended or has a new owner; open a new session')
+end
+
+local function start_incarnation(id, incarnation, info)
+  stamp_format()
+  call('HSET', SESSION .. id, 'incarnation', incarnation, 'state', 'open', 'info', info, 'openedAt', now())
+  call('XGROUP', 'CREATE', MAIL .. id, 'relay', '0', 'MKSTREAM')
+  call('ZADD', SESSIONS, now(), id)
+  call('HINCRBY', REVISIONS, id, 1)
+end

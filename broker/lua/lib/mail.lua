@@ -1,0 +1,59 @@
+-- uses: tasks
+-- A session's mailbox. The stream holds each message; the delivery hash holds how far it has got.
+local function post(session, id, envelope, delivery)
+  delivery.entry = call('XADD', MAIL .. session, '*', 'id', id, 'envelope', envelope)
+  call('HSET', DELIVERY .. session, id, encode(delivery))
+  ring_all(LISTENERS .. session, 'mail')
+end
+
+local function delivery_of(session, id)
+  local stored = call('HGET', DELIVERY .. session, id)
+  return stored and decode(stored)
+end
+
+local function remove(session, id, delivery)
+  call('XACK', MAIL .. session, 'relay', delivery.entry)
+  call('XDEL', MAIL .. session, delivery.entry)
+  call('HDEL', DELIVERY .. session, id)
+end
+
+-- Takes back an event that no longer makes sense, unless the host already has it.
+local function withdraw(session, id)
+  local delivery = id and delivery_of(session, id)
+  if delivery and delivery.state ~= 'submitted' then remove(session, id, delivery) end
+end
+
+-- The end of a message. `fate` is 'placed', or why it never will be.
+local function conclude(session, id, delivery, fate)
+  remove(session, id, delivery)
+  if delivery.hops then
+    call('SET', RECEIPT .. id, fate, 'PX', RETENTION_MS)
+    if fate == 'placed' then
+      call('HSET', SESSION .. session, 'lastPeer', delivery.sender, 'lastHops', delivery.hops, 'lastPeerAt', now())
+    end
+  end
+  local task = delivery.role == 'result' and load(delivery.task)
+  if task and task.phase == 'completing' then
+    move(task, fate == 'placed' and 'place' or 'abandon')
+    task.heard, task.waiters = fate == 'placed', nil
+    if task.ready then withdraw(session, 'ready-' .. task.id) end
+    save(task)
+    publish(task)
+    retire(task)
+  else
+    call('HINCRBY', REVISIONS, session, 1)
+  end
+end
+
+-- The live wait that has reserved a message, if any.
+local function reserver(delivery, task)
+  for token, mode in pairs(task and task.waiters or {}) do
+    local wants_it = (delivery.role == 'result' and (mode == 'take' or mode == 'take-ready'))
+      or (delivery.role == 'ready' and mode == 'take-ready')
+    if wants_it and is_alive(token) then return token end
+  end
+end
+
+local function hand_to(session, consumer, entry)
+  call('XCLAIM', MAIL .. session, 'relay', consumer, 0, entry, 'JUSTID')
+end

@@ -1,0 +1,126 @@
+-- uses: mail
+-- How tasks end. One ending can bring others (children, dependents), so they go through a work list.
+local to_stop, next_to_stop = {}, 1
+
+local function ask_to_stop(id, reason, origin, why)
+  to_stop[#to_stop + 1] = {id = id, stop = {reason = reason, origin = origin, why = why}}
+end
+
+local function cancel(id, why) ask_to_stop(id, 'cancelled', 'task-system', why) end
+
+local function cancel_children(task)
+  if not task.children then return end
+  for _, child in ipairs(call('SMEMBERS', CHILDREN .. task.id)) do
+    cancel(child, 'its parent ' .. task.id .. ' was stopped')
+  end
+end
+
+local function release_dependents(task, is_met)
+  if not task.hasDependents then return end
+  for _, id in ipairs(call('SMEMBERS', DEPENDENTS .. task.id)) do
+    local dependent = load(id)
+    if not is_met then
+      cancel(id, 'its prerequisite ' .. task.id .. ' ended as ' .. task.reason)
+    elseif dependent and dependent.phase == 'blocked' then
+      dependent.blockers = dependent.blockers - 1
+      if dependent.blockers == 0 then
+        move(dependent, 'release')
+        call('SREM', BLOCKED, id)
+        call('HSET', RQ_JOB .. id, 'status', 'queued')
+        enqueue(dependent)
+      end
+      save(dependent)
+    end
+  end
+  call('DEL', DEPENDENTS .. task.id)
+  task.hasDependents = nil
+end
+
+local function leave_parent(task)
+  local parent = task.parent and call('SREM', CHILDREN .. task.parent, task.id) == 1 and load(task.parent)
+  if not parent then return end
+  parent.children = parent.children > 1 and parent.children - 1 or nil
+  if not parent.children and parent.phase == 'started' then count_slot(parent, 1) end
+  save(parent)
+end
+
+local function charge_log(task)
+  -- Even a tiny log costs Redis a stream, so none counts for less than that.
+  local bytes = math.min(task.outSize or 0, REDIS_LOG_BYTES) + math.min(task.errSize or 0, REDIS_LOG_BYTES) + 1024
+  call('RPUSH', ENDED_LOGS, task.id .. ' ' .. whole(bytes))
+  local total = call('INCRBY', ENDED_LOG_BYTES, whole(bytes))
+  while total > REDIS_LOG_BUDGET do
+    local id, size = string.match(call('LPOP', ENDED_LOGS), '(%S+) (%d+)')
+    call('UNLINK', unpack(log_keys(id)))
+    total = call('DECRBY', ENDED_LOG_BYTES, size)
+  end
+end
+
+local function finish_closing(session)
+  call('HSET', SESSION .. session, 'state', 'closed')
+  call('DEL', LIVE .. session, ENDED .. 'shell:' .. session, ENDED .. 'subagent:' .. session)
+  call('ZREM', SESSIONS, session)
+  call('HDEL', REVISIONS, session)
+  for _, prefix in ipairs({SESSION, HISTORY, LEFT, MAIL, DELIVERY}) do call('PEXPIRE', prefix .. session, RETENTION_MS) end
+end
+
+local function leave_its_place(task, by_worker)
+  if task.phase == 'blocked' then
+    call('SREM', BLOCKED, task.id)
+  elseif task.phase == 'queued' then
+    dequeue(task)
+  else
+    call('SREM', HELD .. task.worker, task.id)
+    if not task.children then count_slot(task, -1) end
+    if not by_worker then call('ZREM', RQ_STARTED .. task.queue, task.id .. ':' .. task.worker) end
+  end
+  -- A worker mirrors its own endings into RQ. Nobody else would mirror these.
+  if not by_worker then call('HSET', RQ_JOB .. task.id, 'status', task.phase == 'started' and 'failed' or 'canceled') end
+end
+
+-- Writes the outcome, the list entry and the result message together.
+local function settle(task, reason, ending, by_worker)
+  leave_its_place(task, by_worker)
+  local is_owed = task.delivers and not task.unlisted
+  move(task, is_owed and 'owe' or 'end')
+  task.reason, task.endedAt = reason, now()
+  withdraw(task.session, task.event)
+  withdraw(task.session, task.ping)
+  if is_owed then post(task.session, 'result-' .. task.id, task.envelope, {task = task.id, role = 'result'}) end
+  task.envelope = nil
+  release_dependents(task, reason == 'completed')
+  if task.stop or (reason ~= 'completed' and reason ~= 'failed') then cancel_children(task) end
+  leave_parent(task)
+  publish(task)
+  if task.waiters then
+    local result = result_of(task, ending)
+    for token in pairs(task.waiters) do ring(token, result) end
+  end
+  local was_closing = task.closing and not task.unlisted
+  if was_closing then task.unlisted = true end
+  call('HSET', TASK .. task.id, 'state', encode(task), 'ending', ending)
+  call('HDEL', TASK .. task.id, 'spec', 'env', 'progress')
+  if task.hasInput then call('DEL', INPUT .. task.id) end
+  if task.hasLog then charge_log(task) end
+  if not is_owed or was_closing then retire(task) end
+  if was_closing and call('HINCRBY', SESSION .. task.session, 'closing', -1) == 0 then finish_closing(task.session) end
+end
+
+-- A task that has not started ends here. For one that has, the request is stored and its worker is told.
+local function carry_out_stops()
+  while to_stop[next_to_stop] do
+    local order = to_stop[next_to_stop]
+    next_to_stop = next_to_stop + 1
+    local task, stop = load(order.id), order.stop
+    if task and not task.reason and not task.stop then
+      task.stop = stop
+      if task.phase == 'started' then
+        save(task)
+        ring(task.worker, task.id)
+        cancel_children(task)
+      else
+        settle(task, stop.reason, encode({output = '', killOrigin = stop.origin, error = stop.why}))
+      end
+    end
+  end
+end

@@ -1,0 +1,26 @@
+-- uses: settle
+-- Records a subagent's usage so far, adds new cost to its ancestors and their sessions, and enforces --max-cost.
+local name, id, progress, cost = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
+local task = load(id)
+if not task or task.phase ~= 'started' or task.worker ~= name then return 0 end
+even_when_full()
+call('HSET', TASK .. id, 'progress', progress)
+if not cost or cost <= (task.cost or -1) + 1e-12 then return 1 end
+local added, charged = cost - (task.cost or 0), {}
+task.cost = cost
+while task do
+  task.treeCost = (task.treeCost or 0) + added
+  save(task)
+  if not charged[task.session] and call('EXISTS', SESSION .. task.session) == 1 then
+    charged[task.session] = true
+    call('HINCRBYFLOAT', SESSION .. task.session, 'cost', string.format('%.12f', added))
+    if not task.unlisted then call('HINCRBY', REVISIONS, task.session, 1) end
+  end
+  if task.maxCost and task.treeCost >= task.maxCost - 1e-9 then
+    local why = string.format('the cost limit of $%g was reached: $%g spent', task.maxCost, task.treeCost)
+    ask_to_stop(task.id, 'killed', 'task-system', why)
+  end
+  task = task.parent and load(task.parent)
+end
+carry_out_stops()
+return 1

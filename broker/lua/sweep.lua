@@ -1,0 +1,33 @@
+-- uses: close
+-- Applies retention to one session, as of `age` milliseconds: closes it if its owner has been away that long,
+-- expires an ownerless session's mail, and forgets tasks that have expired. Returns 1 if there is more to do.
+local session, age = find_session(ARGV[1], '', 'guest'), tonumber(ARGV[2])
+local cutoff = now() - age
+local is_silent = tonumber(call('ZSCORE', SESSIONS, session.id) or now()) <= cutoff
+even_when_full()
+if not session.state then
+  forget_session(session.id)
+  return 0
+end
+if session.state ~= 'open' then return 0 end
+if session.owner and is_silent then
+  close(session, 'the owner of its session was away too long')
+  return 0
+end
+
+local expired = session.owner and {} or call('XRANGE', MAIL .. session.id, '-', whole(cutoff), 'COUNT', 500)
+for _, entry in ipairs(expired) do
+  conclude(session.id, entry[2][2], delivery_of(session.id, entry[2][2]) or {entry = entry[1]}, 'expired')
+end
+
+-- The oldest come first. A long-running task among them is passed over.
+local gone = 0
+for _, id in ipairs(call('ZRANGE', HISTORY .. session.id, 0, 999)) do
+  if call('EXISTS', TASK .. id) == 0 then
+    call('ZREM', HISTORY .. session.id, id)
+    call('HDEL', LIVE .. session.id, id)
+    gone = gone + 1
+  end
+end
+if is_silent and call('EXISTS', HISTORY .. session.id, DELIVERY .. session.id) == 0 then forget_session(session.id) end
+return (#expired == 500 or gone >= 500) and 1 or 0

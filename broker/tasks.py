@@ -1,0 +1,145 @@
+"""Tasks in the broker, from the launcher's side: create, find, look at, stop and feed them."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import msgspec
+
+from pitasks.broker import keys, limits
+from pitasks.broker.connection import Broker
+from pitasks.broker.errors import BadInput, UnknownTask
+from pitasks.broker.identity import new_token, this_machine
+from pitasks.broker.records import About, Record, Result, Spec, State, decode_record, decode_result, decode_state
+from pitasks.broker.rq_jobs import job_fields
+from pitasks.broker.scripts import Script
+from pitasks.broker.sessions import Caller
+from pitasks.broker.states import KILL_LABEL, Reason
+
+_LAUNCH, _LOOK, _LIST, _STOP, _INPUT = map(Script, ("launch", "look", "list", "stop", "input"))
+_ID_LENGTH = 15
+_encode_json, _encode_msgpack = msgspec.json.Encoder().encode, msgspec.msgpack.Encoder().encode
+T = TypeVar("T")
+
+
+class Details(NamedTuple):
+    result: Result
+    state: State
+    about: About
+
+
+def new_task_id(*, subagent: bool) -> str:
+    return ("a" if subagent else "b") + new_token()
+
+
+def batches(items: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
+    """Keeps each script short, so that one caller can't stall the others."""
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def launch(
+    broker: Broker,
+    caller: Caller,
+    profile: bytes,
+    state: State,
+    spec: Spec,
+    about: About,
+    *,
+    env: dict[bytes, bytes] | None = None,
+    after: Sequence[str] = (),
+    key: str = "",
+    fingerprint: str = "",
+) -> tuple[Record, bool]:
+    """One round trip. Returns the record, and whether any worker serves its queue."""
+    record, is_served = broker.call(
+        *(_LAUNCH, caller.incarnation, caller.role, profile),
+        *(_encode_json(state), _encode_msgpack(spec), _encode_json(about), _encode_msgpack(env) if env else b""),
+        *(" ".join(after), key, fingerprint),
+        *job_fields(state.id, state.queue),
+    )
+    return decode_record(record), bool(is_served)
+
+
+def look(broker: Broker, ids: Sequence[str]) -> list[Details | None]:
+    """None stands for a task that does not exist, or no longer does."""
+    return [
+        found and Details(decode_result(found[0]), decode_state(found[1]), msgspec.json.decode(found[2], type=About))
+        for batch in batches(ids)
+        for found in broker.call(_LOOK, *batch)
+    ]
+
+
+def look_at(broker: Broker, task_id: str) -> Details:
+    [details] = look(broker, [task_id])
+    if details is None:
+        raise _unknown(task_id)
+    return details
+
+
+def listed(broker: Broker, caller: Caller) -> list[Record]:
+    return read_records(broker.call(_LIST, caller.session, caller.incarnation))
+
+
+def read_records(stored: Sequence[bytes]) -> list[Record]:
+    """In launch order. Any language may write the list, so a record that doesn't fit is skipped."""
+    records = []
+    for value in stored:
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+            records.append(decode_record(value))
+    records.sort(key=lambda record: record.seq or 0)
+    return records
+
+
+def history(broker: Broker, session: str) -> list[Record]:
+    """Every task of every incarnation that has not yet expired."""
+    ids = [task_id.decode() for task_id in broker.call("ZRANGE", keys.HISTORY + session, 0, -1)]
+    return [decode_record(found[0]) for batch in batches(ids) for found in broker.call(_LOOK, *batch) if found]
+
+
+def resolve(broker: Broker, session: str, prefix: str) -> str:
+    """The task that an id names: a whole id from any session, or a prefix among this session's tasks."""
+    if len(prefix) == _ID_LENGTH and prefix.isascii() and broker.call("EXISTS", keys.TASK + prefix):
+        return prefix
+    matches = ids_starting_with(broker, session, prefix) if prefix else []
+    if len(matches) > 1:
+        shown = ", ".join(matches[:4]) + (", …" if len(matches) > 4 else "")
+        raise UnknownTask(f"{prefix} is ambiguous: it matches {shown}; type more of the id")
+    if not matches:
+        raise _unknown(prefix)
+    return matches[0]
+
+
+def ids_starting_with(broker: Broker, session: str, prefix: str) -> list[str]:
+    if prefix and not (prefix.isascii() and prefix.isalnum()):
+        return []
+    cursor, matches = b"0", set()
+    while True:
+        cursor, flat = broker.call("ZSCAN", keys.HISTORY + session, cursor, "MATCH", prefix + "*", "COUNT", 10_000)
+        matches.update(flat[::2])
+        if int(cursor) == 0:
+            return sorted(match.decode() for match in matches)
+
+
+def _unknown(task_id: str) -> UnknownTask:
+    return UnknownTask(f"there is no task {task_id[:40]!r} here; `pitasks ps --all` lists this session's tasks")
+
+
+def stop(
+    broker: Broker,
+    ids: Sequence[str],
+    *,
+    origin: str = "user",
+    reason: Reason = "killed",
+    why: str = "",
+    force: bool = False,
+) -> list[str]:
+    """Stores the request and returns at once, with the ids that had not yet ended."""
+    arguments = ("" if force else this_machine().user, reason, origin if origin in KILL_LABEL else "user", why)
+    return [task_id.decode() for batch in batches(ids) for task_id in broker.call(_STOP, *arguments, *batch)]
+
+
+def send_input(broker: Broker, task_id: str, data: bytes) -> None:
+    """Empty data closes the task's stdin."""
+    if len(data) > limits.INPUT_BYTES:
+        raise BadInput(f"the input is {len(data):,} bytes and the limit is 8 MiB; send it in parts")
+    broker.call(_INPUT, task_id, new_token(), data)

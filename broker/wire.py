@@ -1,0 +1,93 @@
+"""One blocking connection to Redis, on hiredis, and the meaning of Redis's errors.
+
+redis-py would add 100 ms to every command's start-up, and more per call than Redis itself takes.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import hiredis
+
+from pitasks.broker.address import REPLY_SECONDS, Address
+from pitasks.broker.errors import BrokerDown, BrokerError, PitasksError, Refused, SessionEnded, UnknownTask
+from pitasks.broker.scripts import Command, Script, for_the_wire
+from pitasks.broker.version import FORMAT
+
+_REFUSALS = {"REFUSED": Refused, "ENDED": SessionEnded, "UNKNOWN": UnknownTask}
+_PASSING = ("LOADING", "BUSY", "NOSCRIPT", "MASTERDOWN", "READONLY", "UNBLOCKED")
+
+
+class Wire:
+    def __init__(self, address: Address) -> None:
+        self._reader = hiredis.Reader()
+        self._loaded: set[Script] = set()
+        tls = address.tls()
+        self._socket = address.connect()
+        try:
+            if tls:
+                self._socket = tls.wrap_socket(self._socket, server_hostname=address.host)
+            self._socket.settimeout(REPLY_SECONDS)
+            self._timeout = REPLY_SECONDS
+            check_replies(self.exchange(address.greeting()), address)
+        except BaseException:
+            self.close()
+            raise
+
+    def exchange(self, commands: Sequence[Command], timeout: float = REPLY_SECONDS) -> list[Any]:
+        """Sends the commands in one write and returns their replies, errors among them."""
+        if timeout != self._timeout:
+            self._timeout = timeout
+            self._socket.settimeout(timeout)
+        self._socket.sendall(pack(commands, self._loaded))
+        replies: list[Any] = []
+        while len(replies) < len(commands):
+            data = self._socket.recv(65536)
+            if not data:
+                raise ConnectionResetError("it closed the connection")
+            self._reader.feed(data)
+            while (reply := self._reader.gets()) is not False:
+                replies.append(reply)
+        return replies
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+def pack(commands: Sequence[Command], loaded: set[Script]) -> bytes:
+    return b"".join([hiredis.pack_command(for_the_wire(command, loaded)) for command in commands])
+
+
+def check_replies(replies: list[Any], address: Address) -> list[Any]:
+    for reply in replies:
+        if isinstance(reply, hiredis.ReplyError):
+            raise explain(reply, address)
+    return replies
+
+
+def explain(error: Exception, address: Address) -> PitasksError:
+    """The error to show for a failed socket call or an error reply."""
+    text = " ".join(str(error).split())
+    if isinstance(error, hiredis.ProtocolError):
+        return BrokerError(f"what answers at {address} is not Redis; check the URL's port and scheme")
+    if isinstance(error, OSError):
+        if getattr(error, "verify_message", None):
+            return BrokerError(f"can't trust the certificate of {address}: {text}; name its authority in ssl_ca_certs")
+        cause = error.strerror or text
+        return BrokerDown(f"can't reach the broker at {address}: {cause}; start it, or check PITASKS_URL")
+    code, _, rest = text.removeprefix("ERR ").partition(" ")
+    if code in _REFUSALS:
+        return _REFUSALS[code](rest)
+    if code in _PASSING:
+        return BrokerDown(f"the broker at {address} is not ready: {text}; try again")
+    if code == "FORMAT":
+        return BrokerError(f"{address} holds format {rest} and this pitasks reads format {FORMAT}; upgrade pitasks")
+    if code in ("NOAUTH", "WRONGPASS", "AUTH"):
+        cause = "wants a password" if code == "NOAUTH" else "refused the user name or password"
+        return BrokerError(f"the broker at {address} {cause}; put the right one in the URL: redis://:PASSWORD@host")
+    if "OOM" in text:
+        return BrokerError(f"Redis at {address} is out of memory; raise its maxmemory, or free some")
+    if "MISCONF" in text:
+        return BrokerError(f"Redis at {address} can't write to its disk, which may be full; free some space there")
+    if code == "NOPERM" or "ACL" in text:
+        return BrokerError(f"the broker at {address} denies this user: {text}; widen its ACL")
+    return BrokerError(f"the broker at {address} answered: {text}")
