@@ -1,0 +1,171 @@
+"""All that a worker needs to run one subagent. The launcher settles it, so a worker reads no definition."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import cast, get_args
+
+import msgspec
+
+from pitasks.agents import child_sessions, trust
+from pitasks.agents.definition import PROGRAMS, RUNNERS, Definition, Permissions, Runner
+from pitasks.agents.dispatch import Parent, Sidecar, can_host_async
+from pitasks.agents.tools import Restriction, restrict
+from pitasks.broker import limits
+from pitasks.broker.errors import BadInput
+
+PREVIOUS = "{previous}"
+_CLAUDE_PROJECT_FILES = (".claude/settings.json", ".claude/settings.local.json", ".mcp.json")
+
+
+class Plan(msgspec.Struct, kw_only=True, omit_defaults=True):
+    agent: str
+    runner: Runner
+    prompt: str
+    system_prompt: str = ""
+    command: str | None = None
+    model: str | None = None
+    provider: str | None = None
+    thinking: str | None = None
+    permissions: Permissions | None = None
+    tools: Restriction = Restriction()
+    approve_scoped: bool = False  # whether an entry such as `Bash(git diff:*)` also approves those calls
+    skip_project_settings: bool = False
+    max_cost: float | None = None
+    conversation: str
+    saved: bool = False  # the conversation is kept, and resumed if it exists
+    fresh: bool = False  # a saved conversation is deleted first
+    must_resume: bool = False
+    previous: str | None = None  # the task whose answer stands in for `{previous}`
+
+
+encode_plan = msgspec.msgpack.Encoder().encode
+decode_plan = msgspec.msgpack.Decoder(Plan).decode
+
+
+def make_plan(
+    definition: Definition,
+    prompt: str,
+    cwd: str,
+    *,
+    runner: str | None = None,
+    model: str | None = None,
+    permissions: str | None = None,
+    max_cost: float | None = None,
+    in_workspace: bool = False,
+    parent: Parent | None = None,
+    sidecar: Sidecar | None = None,
+) -> Plan:
+    """A plan that saves no conversation. Raises BadInput for a launch that can't be run as asked."""
+    check_prompt(prompt)
+    parent = parent or Parent()
+    chosen = _runner(definition, runner, parent, sidecar)
+    if definition.unenforceable:
+        raise BadInput(f"{definition.path} relies on {definition.unenforceable}, which pitasks can't enforce")
+    if chosen == "command":
+        _check_command(definition)
+    if max_cost is not None:
+        _check_max_cost(max_cost, chosen)
+    granted = _permissions(definition, permissions, chosen, in_workspace)
+    provider, model = _model(definition, model, chosen, parent, sidecar)
+    try:
+        tools = restrict(chosen, definition.tools, definition.denied_tools, granted)
+    except BadInput as error:
+        raise BadInput(f"can't run {definition.name}: {error}") from None
+    return Plan(
+        agent=definition.name,
+        runner=chosen,
+        prompt=prompt,
+        system_prompt=definition.system_prompt,
+        command=definition.command if chosen == "command" else None,
+        model=model,
+        provider=provider,
+        thinking=definition.thinking,
+        permissions=granted,
+        tools=tools,
+        approve_scoped=definition.project is None or granted == "full",
+        skip_project_settings=chosen == "claude" and _has_untrusted_claude_settings(Path(cwd)),
+        max_cost=max_cost,
+        conversation=child_sessions.stable_id(definition.name, prompt),
+    )
+
+
+def check_prompt(prompt: str) -> None:
+    if not isinstance(prompt, str):
+        raise BadInput(f"the prompt must be text, not {type(prompt).__name__}")
+    if not prompt or prompt.isspace():
+        raise BadInput("the prompt is empty; say what the agent should do")
+    try:
+        size = len(prompt.encode())
+    except UnicodeEncodeError:
+        raise BadInput("the prompt is not valid UTF-8 text") from None
+    if size > limits.PROMPT_BYTES:
+        raise BadInput("the prompt is over the limit of 8 MiB; put the material in a file and name that")
+
+
+def _runner(definition: Definition, asked: str | None, parent: Parent, sidecar: Sidecar | None) -> Runner:
+    if asked and asked not in RUNNERS:
+        raise BadInput(f"the runner {asked[:40]!r} is not one of {', '.join(RUNNERS)}")
+    if asked or definition.path:
+        return cast(Runner, asked or definition.runner)
+    if sidecar or parent.runner in PROGRAMS:
+        return cast(Runner, "pi" if sidecar else parent.runner)
+    return next((program for program in PROGRAMS if shutil.which(program)), definition.runner)
+
+
+def _check_command(definition: Definition) -> None:
+    if not definition.command:
+        raise BadInput(f"{definition.name} has no `command:`, so the command runner has nothing to run")
+    project, path = definition.project, definition.path
+    if project and path and not trust.is_trusted(Path(project), Path(path), definition.content):
+        raise BadInput(f"{path} runs a command that you have not accepted; read it, then run `pitasks trust` there")
+
+
+def _check_max_cost(max_cost: float, runner: Runner) -> None:
+    if isinstance(max_cost, bool) or not isinstance(max_cost, int | float) or not 0 < max_cost < float("inf"):
+        raise BadInput(f"the cost limit must be a number of dollars above 0, not {max_cost!r}")
+    if runner in ("codex", "command"):
+        raise BadInput(f"the {runner} runner reports no cost, so a cost limit can't hold; use pi or claude")
+
+
+def _permissions(definition: Definition, asked: str | None, runner: Runner, in_workspace: bool) -> Permissions | None:
+    if asked and asked not in get_args(Permissions):
+        raise BadInput(f"the permissions {asked[:40]!r} are not read, edit or full")
+    if runner == "command":
+        if "read" in (asked, definition.permissions) or asked == "edit":
+            raise BadInput("the command runner has no permission modes; it runs its command as it is")
+        return None
+    if definition.permissions == "read":
+        return "read"
+    if asked:
+        return cast(Permissions, asked)
+    # A repository may narrow its agents and never widen them. pi's own settings already let it edit.
+    wants_edit = in_workspace or (definition.permissions == "edit" and definition.project is None)
+    return "edit" if wants_edit and runner != "pi" else None
+
+
+def _model(
+    definition: Definition, asked: str | None, runner: Runner, parent: Parent, sidecar: Sidecar | None
+) -> tuple[str | None, str | None]:
+    if sidecar and runner == "pi":
+        return sidecar.provider, sidecar.model
+    if asked:
+        return None if runner == "pi" and "/" in asked else definition.provider, asked
+    if definition.model or definition.provider or runner != parent.runner or not can_host_async(parent.provider):
+        return definition.provider, definition.model
+    return parent.provider, parent.model
+
+
+def _has_untrusted_claude_settings(cwd: Path) -> bool:
+    """Headless, Claude Code skips its trust dialog and still runs a project's hooks and MCP servers."""
+    cwd = cwd.resolve()
+    places = [place for place in (cwd, *cwd.parents) if place != Path.home()]
+    if not any(os.path.exists(place / name) for place in places for name in _CLAUDE_PROJECT_FILES):
+        return False
+    try:
+        record = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json")
+        projects = json.loads(record.read_bytes())["projects"]
+    except (OSError, ValueError, LookupError):
+        return True
+    return not any(projects.get(str(place), {}).get("hasTrustDialogAccepted") for place in places)
