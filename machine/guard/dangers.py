@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from pitasks.broker.identity import project_root
 from pitasks.machine.guard.script import Call, Script
 from pitasks.machine.guard.words import UNKNOWN, Word
 
@@ -28,7 +29,7 @@ class Places:
 
     @classmethod
     def around(cls, *folders: str) -> Places:
-        return cls(frozenset(_project(_real(folder)) for folder in folders), _real(Path.home()), _real("/tmp"))
+        return cls(frozenset(project_root(_real(folder)) for folder in folders), _real(Path.home()), _real("/tmp"))
 
     def objection(self, path: Path) -> str | None:
         """Why removing this resolved path needs confirmation."""
@@ -61,10 +62,6 @@ def danger_in(script: Script, places: Places) -> str | None:
 
 def _real(path: str | Path) -> Path:
     return Path(os.path.realpath(str(path).replace("\0", "")))
-
-
-def _project(folder: Path) -> Path:
-    return next((above for above in (folder, *folder.parents) if os.path.exists(above / ".git")), folder)
 
 
 def _shown(text: str | Path) -> str:

@@ -1,0 +1,101 @@
+"""Claude Code gets an MCP server in .claude.json, and hooks in settings.json."""
+
+import contextlib
+import shlex
+import sys
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pitasks.hosts.claude import hook
+from pitasks.hosts.install.files import config_folder, edit_files, json_edit, section, server_argv
+
+# The longest that Claude Code's timers can count is 2**31 ms.
+_LONGEST_HOOK_SECONDS = 2_000_000
+_LOCK_GOES_STALE_SECONDS = 10
+
+
+def apply(remove: bool) -> list[Path]:
+    state = config_folder("CLAUDE_CONFIG_DIR", "~") / ".claude.json"
+    settings = config_folder("CLAUDE_CONFIG_DIR", "~/.claude") / "settings.json"
+    with _locked(state):
+        changes = {state: _set_server, settings: _set_hooks}
+        return edit_files({path: json_edit(partial(change, remove=remove)) for path, change in changes.items()})
+
+
+def hook_command(role: str) -> str:
+    # Python exits 2 for a missing script, which would block every prompt once pitasks is uninstalled.
+    script = shlex.quote(hook.__file__)
+    return f"[ ! -f {script} ] || exec {shlex.quote(sys.executable)} -I -S {script} {role}"
+
+
+def _our_hooks() -> dict[str, dict[str, Any]]:
+    boundary = {"type": "command", "command": hook_command(hook.BOUNDARY)}
+    waker = {
+        "type": "command",
+        "command": hook_command(hook.WAKER),
+        "asyncRewake": True,
+        "rewakeSummary": "pitasks: news from a background task",
+        "rewakeMessage": "From pitasks:",
+        "timeout": _LONGEST_HOOK_SECONDS,
+    }
+    return {
+        "SessionStart": {"hooks": [boundary]},
+        "UserPromptSubmit": {"hooks": [boundary, waker]},
+        "PreToolUse": {"matcher": "mcp__pitasks__.*", "hooks": [boundary]},
+        "PostToolBatch": {"hooks": [boundary, waker]},
+        "Stop": {"hooks": [{**boundary, "timeout": _LONGEST_HOOK_SECONDS}, waker]},
+        "StopFailure": {"hooks": [boundary]},
+    }
+
+
+def _set_server(state: dict[str, Any], remove: bool) -> None:
+    if not remove:
+        command, *arguments = server_argv("claude")
+        server = section(section(state, "mcpServers", {}), "pitasks", {})
+        server.update(type="stdio", command=command, args=arguments, alwaysLoad=True)
+    elif "mcpServers" in state and section(state, "mcpServers", {}).pop("pitasks", None) and not state["mcpServers"]:
+        del state["mcpServers"]
+
+
+def _set_hooks(settings: dict[str, Any], remove: bool) -> None:
+    if remove and not settings.get("hooks"):
+        return
+    events, ours = section(settings, "hooks", {}), {} if remove else _our_hooks()
+    for event in {**events, **ours}:
+        groups = section(events, event, [])
+        kept = [rest for group in groups if (rest := _without_ours(group)) is not None]
+        if event in ours:
+            kept.insert(groups.index(ours[event]) if ours[event] in groups else len(kept), ours[event])
+        if groups and not kept:
+            del events[event]
+        else:
+            events[event] = kept
+    if not events:
+        del settings["hooks"]
+
+
+def _without_ours(group: Any) -> Any:
+    if not isinstance(group, dict) or not isinstance(group.get("hooks"), list) or not group["hooks"]:
+        return group
+    others = [one for one in group["hooks"] if not _is_ours(one)]
+    return {**group, "hooks": others} if others else None
+
+
+def _is_ours(one: Any) -> bool:
+    return isinstance(one, dict) and str(one.get("command")).endswith((f" {hook.BOUNDARY}", f" {hook.WAKER}"))
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """A running Claude Code rewrites this file, and holds a folder beside it as its lock."""
+    lock, deadline = path.with_name(path.name + ".lock"), time.monotonic() + _LOCK_GOES_STALE_SECONDS
+    while lock.exists() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError):
+            lock.mkdir()
+            held.callback(lock.rmdir)
+        yield

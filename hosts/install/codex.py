@@ -1,0 +1,68 @@
+"""Codex gets one MCP server in its config.toml."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import tomlkit
+from tomlkit.items import InlineTable
+
+from pitasks.hosts.install.files import config_folder, edit_files, section, server_argv
+
+# Codex gives a server only a few basic variables, and those that are named here.
+_PASSED = (
+    *("PITASKS_URL", "PITASKS_HOME", "PITASKS_ON", "PITASKS_MACHINE", "CODEX_HOME"),
+    *("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_RUNTIME_DIR", "VIRTUAL_ENV"),
+)
+# Its default would cut a wait short after a minute.
+_LONGEST_CALL_SECONDS = 86400
+# From a header to its last setting. tomlkit would also remove the comments above the next table.
+_OUR_TABLES = re.compile(
+    r"""(^\r?\n)?^[ \t]*\[mcp_servers\.["']?pitasks["']?[.\]].*\n?((\s*+\#.*+)*+\s*+[^\[].*\n?)*""", re.MULTILINE
+)
+
+
+def apply(remove: bool) -> list[Path]:
+    path = config_folder("CODEX_HOME", "~/.codex") / "config.toml"
+    return edit_files({path: _without_server if remove else _with_server})
+
+
+def _with_server(text: str | None) -> str:
+    text = text or ""
+    expected = tomllib.loads(text)
+    server = section(section(expected, "mcp_servers", {}), "pitasks", {})
+    command, *arguments = server_argv("codex")
+    passed = section(server, "env_vars", [])
+    wanted = {"command": command, "args": arguments, "env_vars": passed + [n for n in _PASSED if n not in passed]}
+    wanted["tool_timeout_sec"] = server.get("tool_timeout_sec", _LONGEST_CALL_SECONDS)
+    changed = {key: value for key, value in wanted.items() if server.get(key) != value}
+    server.update(changed)
+
+    document = tomlkit.parse(text)
+    servers = section(document, "mcp_servers", tomlkit.table(is_super_table=True))
+    if isinstance(servers, InlineTable) or "pitasks" in servers:
+        table = section(servers, "pitasks", tomlkit.inline_table())
+        for key, value in changed.items():
+            table[key] = value
+        return _checked(tomlkit.dumps(document), expected)
+    # At the very end, the new table comes between no comment and the setting that it describes.
+    added = "\n" * bool(text) + tomlkit.dumps({"mcp_servers": {"pitasks": wanted}})
+    return _checked(text + added.replace("\n", "\r\n" if "\r\n" in text else "\n"), expected)
+
+
+def _without_server(text: str | None) -> str | None:
+    expected = tomllib.loads(text or "")
+    if not text or section(expected, "mcp_servers", {}).pop("pitasks", None) is None:
+        return text
+    rest = _OUR_TABLES.sub("", text)
+    if rest == text:
+        document = tomlkit.parse(text)
+        del section(document, "mcp_servers", {})["pitasks"]
+        rest = tomlkit.dumps(document)
+    return _checked(rest, expected)
+
+
+def _checked(text: str, expected: dict[str, object]) -> str:
+    if {"mcp_servers": {}, **tomllib.loads(text)} != expected:
+        raise ValueError("its layout can't be edited safely; give each server a [mcp_servers.NAME] table")
+    return text

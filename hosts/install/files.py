@@ -1,0 +1,92 @@
+"""Edits another program's settings files, whole or not at all."""
+
+import json
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, MutableMapping
+from pathlib import Path
+from typing import Any
+
+from pitasks.broker.errors import BadInput
+
+_BOM = "\ufeff"
+
+# From a file's text to its new text. None stands for no file.
+Edit = Callable[[str | None], str | None]
+
+
+def config_folder(variable: str, default: str) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(os.environ.get(variable) or default)))
+
+
+def server_argv(host: str) -> list[str]:
+    """Starts the MCP server without help from PATH. -P keeps a project's own modules from shadowing ours."""
+    return [sys.executable, "-P", "-m", "pitasks.hosts.mcp", host]
+
+
+def edit_files(edits: dict[Path, Edit]) -> list[Path]:
+    """Works out every change before it makes the first. Returns the files that changed."""
+    changes = {path: texts[1] for path, edit in edits.items() if (texts := _plan(path, edit))[0] != texts[1]}
+    for path, text in changes.items():
+        try:
+            path.unlink() if text is None else _replace(Path(os.path.realpath(path)), text)
+        except OSError as error:
+            raise BadInput(f"can't write {path}: {error.strerror}") from None
+    return list(changes)
+
+
+def _plan(path: Path, edit: Edit) -> tuple[str | None, str | None]:
+    try:
+        before = path.read_bytes().decode() if path.exists() else None
+        mark = _BOM if before and before.startswith(_BOM) else ""
+        after = edit(before and before.removeprefix(mark))
+    except (OSError, ValueError, RecursionError) as error:
+        cause = "it is not UTF-8" if isinstance(error, UnicodeError) else error
+        raise BadInput(f"can't use {path}: {cause}. Nothing was changed; mend that file and try again") from None
+    return before, after and mark + after
+
+
+def _replace(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".pitasks-") as folder:
+        draft = Path(folder, path.name)
+        draft.touch(0o600)
+        with draft.open("wb") as file:
+            # Half of a surrogate pair, which JSON allows, goes back as the escape that it came from.
+            file.write(text.encode(errors="backslashreplace"))
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+
+
+def json_edit(change: Callable[[dict[str, Any]], None]) -> Edit:
+    """An edit that keeps a JSON file's key order, indentation and line ends."""
+
+    def edit(text: str | None) -> str | None:
+        source = text if text and text.strip() else "{}\n"
+        settings = json.loads(source)
+        if not isinstance(settings, dict):
+            raise ValueError("it does not hold a JSON object")
+        change(settings)
+        if settings == json.loads(source):
+            return text
+        indent = re.search(r'^([ \t]+)"', source, re.MULTILINE)
+        written = json.dumps(settings, indent=indent[1] if indent else 2, ensure_ascii=False, allow_nan=False)
+        return written.replace("\n", "\r\n" if "\r\n" in source else "\n") + source[len(source.rstrip()) :]
+
+    return edit
+
+
+def section(settings: MutableMapping[str, Any], key: str, empty: Any) -> Any:
+    """The table or list under `key`, added if it is missing."""
+    if key not in settings:
+        settings[key] = empty
+    kind, name = (dict, "a table of settings") if isinstance(empty, dict) else (list, "a list")
+    if not isinstance(settings[key], kind):
+        raise ValueError(f"{key} is not {name}")
+    return settings[key]

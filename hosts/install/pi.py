@@ -1,0 +1,18 @@
+"""pi loads every file in its extensions folder."""
+
+from pathlib import Path
+
+from pitasks.hosts.install.files import config_folder, edit_files
+
+
+def apply(remove: bool) -> list[Path]:
+    def edit(text: str | None) -> str | None:
+        if text and "pitasks" not in text:
+            raise ValueError("it is some other extension")
+        if remove:
+            return None
+        from pitasks.hosts.pi import extension_source
+
+        return extension_source()
+
+    return edit_files({config_folder("PI_CODING_AGENT_DIR", "~/.pi/agent") / "extensions" / "pitasks.js": edit})
