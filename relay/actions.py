@@ -7,7 +7,8 @@ from enum import StrEnum
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pitasks.relay.mailbox import Goal, Message
+    from pitasks.broker.records import Goal, Intent
+    from pitasks.relay.messages import DeliveryState, Message
 
 
 class Route(StrEnum):
@@ -40,10 +41,10 @@ class Store:
     """Write this to the mailbox, then give its answers to `Receiver.stored`."""
 
     ids: tuple[str, ...]
-    state: str
-    why: str
+    state: DeliveryState
+    why: str | None
     drops: int
-    intent: str
+    intent: Intent
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +53,7 @@ class Submit:
 
     messages: tuple[Message, ...]
     route: Route
-    intent: str  # which queue, for Route.QUEUE
+    intent: Intent  # which queue, for Route.QUEUE
     wake: bool
     resent: frozenset[str]  # the ids that the host has dropped before
 

@@ -15,10 +15,11 @@ from pitasks.relay.actions import Ack, Action, Boundary, Route, Store, Submit, V
 from pitasks.relay.transitions import STORED, SUBMITTED, TRANSITIONS, Event, State
 
 if TYPE_CHECKING:
-    from pitasks.relay.mailbox import Goal, Message
+    from pitasks.broker.records import Goal, Intent
+    from pitasks.relay.messages import DeliveryState, Message
 
 Owner = Callable[["Goal"], Verdict]
-Note = tuple[str, str, int, str]  # what the mailbox keeps about a message: state, why, drops, intent
+Note = tuple["DeliveryState", str | None, int, "Intent"]  # what the mailbox keeps: state, why, drops, intent
 
 RESENDS = 1
 ACCEPTANCE = {
@@ -33,7 +34,6 @@ TAKEN_AT = {
     Boundary.RUN_END: {"steer", "followUp"},
 }
 OBJECTIONS = {Verdict.WITHHOLD: Event.WITHHOLD, Verdict.REJECT: Event.REJECT}
-RESUMED = {"rejected": State.REJECTED, "uncertain": State.UNCERTAIN}
 AT_REST = {State.HELD, State.WITHHELD, State.REJECTED, State.UNCERTAIN}
 
 
@@ -45,7 +45,7 @@ def _note(message: Message) -> Note:
 class _Tracked:
     message: Message
     state: State
-    intent: str
+    intent: Intent
     drops: int
     stored: Note | None  # None while the mailbox may hold something else
     route: Route = Route.BOUNDARY
@@ -205,8 +205,10 @@ class Receiver:
             tracked.move(Event.ENTRY)
 
     def _resume(self, message: Message) -> State:
+        if message.drops > RESENDS:
+            return State.UNCERTAIN
         if message.state != "submitted":
-            return RESUMED.get(message.state, State.HELD)
+            return State.REJECTED if message.state == "rejected" else State.HELD
         # Its route is not known, so take the one whose drop is hardest to prove.
         if message.intent == "nextTurn" and Route.NEXT_TURN in self._routes:
             return State.PARKED

@@ -1,6 +1,10 @@
 """Where a message can be at the receiver, and every way in which it moves."""
 
 from enum import Enum, auto
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pitasks.relay.messages import DeliveryState
 
 
 class State(Enum):
@@ -51,8 +55,8 @@ TRANSITIONS: dict[tuple[State, Event], State] = {
 }
 
 # What the mailbox stores for each state, and the reason that `pitasks relay` gives. A placed message is deleted.
-SUBMITTED = ("submitted", "the host has it, and has not shown an entry yet")
-STORED: dict[State, tuple[str, str]] = {
+SUBMITTED: "tuple[DeliveryState, str]" = ("submitted", "the host has it, and has not shown an entry yet")
+STORED: "dict[State, tuple[DeliveryState, str]]" = {
     State.HELD: ("held", "the host cannot take it yet"),
     State.WITHHELD: ("withheld", "the owner of its goal has not admitted it"),
     State.REJECTED: ("rejected", "its goal is no longer current"),

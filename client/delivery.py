@@ -1,0 +1,167 @@
+"""Joins a receiver to its session's mailbox and to a host's callbacks."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Self
+
+from pitasks.broker.errors import BrokerError, SessionEnded
+from pitasks.broker.records import Goal
+from pitasks.relay.actions import Ack, Boundary, Route, Store, Submit, Wake
+from pitasks.relay.messages import Message
+from pitasks.relay.receiver import Owner, Receiver
+
+if TYPE_CHECKING:
+    from pitasks.session import Session
+
+# Everything that is ready is claimed before anything is offered, so that it shares one wake.
+_PAGE = 256
+# How soon the thread tries a failed write again.
+_RETRY_SECONDS = 1.0
+log = logging.getLogger("pitasks.relay")
+
+
+class Delivery:
+    """Puts a session's messages into a host's conversation, once each. Safe to share between threads.
+
+    `submit` gives the host messages by one of `routes`. It returns True if the host took them, False if it did not,
+    or None if the host will answer later through `report`. `owner` judges goals, and `wake` is its wake.
+    Callbacks run under this object's lock. For the other arguments, see `Receiver`.
+
+    An outage raises nothing: it is logged, and what could not be written is tried again at the next call.
+    Once the session has been replaced, calls raise `SessionEnded`.
+    """
+
+    def __init__(
+        self,
+        session: "Session",
+        *,
+        branch: Container[str],
+        submit: Callable[[Submit], bool | None] | None = None,
+        routes: Collection[Route] = (Route.IDLE,),
+        busy: bool = False,
+        owner: Owner | None = None,
+        wake: Callable[[Goal], object] | None = None,
+    ) -> None:
+        self._mailbox = session.mailbox
+        self._reader = session.mailbox.reader(receiver=True)
+        self._receiver = Receiver(branch, routes=routes if submit else (), busy=busy, owner=owner)
+        self._submit, self._wake = submit, wake
+        self._lock, self._claiming = threading.RLock(), threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._has_recovered = self._is_closed = self._is_failing = False
+
+    def poll(self, block: float | None = 0, *, again: bool = False) -> int:
+        """Claims messages, waiting up to `block` seconds for one, and acts on them. Returns how many it claimed.
+
+        The first call also takes over what earlier receivers left. `again` repeats that.
+        """
+        count = self._claim(block, again)
+        self._act()
+        return count
+
+    @contextmanager
+    def report(self) -> Iterator[Receiver]:
+        """Tell the receiver what the host saw. What follows from it is done at the end of the block."""
+        with self._lock:
+            yield self._receiver
+            self._act()
+
+    def boundary(self, at: Boundary) -> Submit | None:
+        """What the host must append at this boundary, if anything. It counts as accepted."""
+        self._claim(0, again=False)
+        return self._act(at)
+
+    def replied(self, messages: Iterable[Message]) -> None:
+        """A wait's reply carries these. They are acknowledged when their ids show on the branch."""
+        with self.report() as receiver:
+            receiver.replied(messages)
+
+    def start(self) -> Self:
+        """Polls on a thread until `close`, or until the session is replaced."""
+        self._thread = threading.Thread(target=self._keep_polling, name="pitasks-delivery", daemon=True)
+        self._thread.start()
+        return self
+
+    def close(self) -> None:
+        """Stops receiving. What is not acknowledged stays in the mailbox for the next receiver."""
+        self._is_closed = True
+        if self._thread and self._thread is not threading.current_thread():
+            self._reader.interrupt()
+            self._thread.join()
+        self._reader.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _keep_polling(self) -> None:
+        while not self._is_closed:
+            try:
+                self.poll(_RETRY_SECONDS)
+            except SessionEnded:
+                return
+            except Exception:  # A fault in one callback must not cost the session all of its later results.
+                log.exception("could not deliver a message")
+                time.sleep(_RETRY_SECONDS)
+
+    def _claim(self, block: float | None, again: bool) -> int:
+        if not self._claiming.acquire(timeout=-1 if block is None else block):  # Another thread is listening.
+            return 0
+        claimed: list[Message] = []
+        try:
+            with self._through_outage(pause=_RETRY_SECONDS if block is None else min(block, _RETRY_SECONDS)):
+                claimed += (page := self._reader.claim(block, again=again or not self._has_recovered, count=_PAGE))
+                self._has_recovered = True
+                while len(page) >= _PAGE:
+                    claimed += (page := self._reader.claim(0, count=_PAGE))
+            with self._lock:
+                self._receiver.arrived(claimed)
+        finally:
+            self._claiming.release()
+        return len(claimed)
+
+    def _act(self, at: Boundary | None = None) -> Submit | None:
+        receiver = self._receiver
+        with self._lock, self._through_outage():
+            while not self._is_closed and (action := receiver.next_action(at)):
+                match action:
+                    case Store(ids, state, why, drops, intent):
+                        answers = self._mailbox.mark(ids, state, why, drops, intent)
+                        receiver.stored(action, dict(zip(ids, answers, strict=True)))
+                        self._is_failing = False
+                    case Ack(ids):
+                        self._mailbox.ack(ids)
+                        receiver.acked(action)
+                        self._is_failing = False
+                    case Wake(goal) if self._wake:
+                        self._wake(goal)
+                    case Submit(route=Route.BOUNDARY):
+                        receiver.accepted(action.ids)
+                        return action
+                    case Submit():
+                        self._offer(action)
+        return None
+
+    def _offer(self, offer: Submit) -> None:
+        assert self._submit
+        answer: bool | None = True  # If the callback fails part way, only proof of a drop may send these again.
+        try:
+            answer = self._submit(offer)
+        finally:
+            if answer is not None:
+                (self._receiver.accepted if answer else self._receiver.refused)(offer.ids)
+
+    @contextmanager
+    def _through_outage(self, pause: float = 0) -> Iterator[None]:
+        try:
+            yield
+        except BrokerError as error:
+            if not self._is_failing:
+                log.warning("delivery is held up: %s", error)
+            self._is_failing = True
+            time.sleep(pause)
