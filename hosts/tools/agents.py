@@ -1,0 +1,77 @@
+"""The tools that deal with other agents: children, the caller, and peers."""
+
+from pitasks import peers, subagents
+from pitasks.broker.errors import BadInput
+from pitasks.broker.sessions import SessionInfo
+from pitasks.hosts.tools import arguments
+from pitasks.hosts.tools.calls import Call, Reply
+from pitasks.hosts.tools.shell import launch_options, launched
+from pitasks.hosts.tools.waits import own_task, wait_for
+from pitasks.machine.output import for_model, one_line
+
+_MOST_PEERS = 50
+# An idle peer places its mail well within this time.
+_RECEIPT_SECONDS = 0.5
+
+
+def delegate(call: Call, given: arguments.Delegate) -> Reply:
+    single = [arguments.Step(given.agent or "worker", given.task)] if given.task else []
+    if sum(map(bool, (single, given.tasks, given.chain))) != 1:
+        raise BadInput("give exactly one of: `agent` with `task`, `tasks`, or `chain`")
+    delegation = subagents.delegate(
+        call.session,
+        [subagents.Step(step.agent, step.task) for step in single or given.tasks or given.chain],
+        chain=bool(given.chain),
+        sync=given.wait,
+        parent=call.parent,
+        **launch_options(call, given),
+        runner=given.runner,
+        model=given.model or None,
+        permissions=given.permissions,
+        max_cost=given.max_cost,
+        persist_session=given.persist_session,
+        fire_and_forget=given.fire_and_forget,
+    )
+    if not delegation.sync or delegation.tasks[0].notice:
+        return launched(call, delegation.tasks, delegation.awaited, delegation.note)
+    reply = wait_for(call, delegation.awaited)
+    reply.text = "\n".join(filter(None, [delegation.note, reply.text]))
+    return reply
+
+
+def resume(call: Call, given: arguments.Resume) -> Reply:
+    earlier = own_task(call, given.id)
+    task = subagents.resume(
+        call.session, earlier.id, given.task, tool_call_id=call.id, parent_tool_call_id=call.parent_id
+    )
+    return launched(call, [task], [task])
+
+
+def ping(call: Call, given: arguments.Ping) -> Reply:
+    answer = subagents.ping(call.session, given.text, cancelled=call.cancellation.event)
+    if answer is None:
+        return Reply("Your caller did not answer. Go on as you think best, and say so in your final answer.")
+    return Reply(f"Your caller answered:\n{for_model(answer)}")
+
+
+def list_peers(call: Call, given: arguments.Arguments) -> Reply:
+    found = peers.list_peers(call.session)
+    more = [f"({len(found) - _MOST_PEERS} older sessions are not shown.)"] * (len(found) > _MOST_PEERS)
+    return Reply("\n".join([*more, *map(_peer_row, found[-_MOST_PEERS:])]) or "No other session is open.")
+
+
+def _peer_row(peer: SessionInfo) -> str:
+    facts = [peer.name, peer.program, f"{peer.user}@{peer.host}", peer.cwd, peer.state]
+    return f"{one_line(peer.id, 200)}: {', '.join(one_line(fact) for fact in facts if fact)}"
+
+
+def send(call: Call, given: arguments.Send) -> Reply:
+    mail = peers.send(call.session, given.peer, given.text)
+    to = one_line(mail.to.id, 200)
+    try:
+        status = mail.wait(_RECEIPT_SECONDS)
+    except TimeoutError:
+        return Reply(f"Sent to {to}, which will see it when it is free. Any answer comes as a message; don't resend.")
+    if status != "placed":
+        return Reply(f"Error: {to} did not get the message ({status}).", is_error=True)
+    return Reply(f"Delivered to {to}. Any answer comes as a message.")

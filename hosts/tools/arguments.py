@@ -1,0 +1,159 @@
+"""What each tool takes. Every word here is read by a model on every call, so each must earn its place."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from pitasks.broker.errors import BadInput
+
+Duration = float | str
+T = TypeVar("T", bound="Arguments")
+
+
+class Arguments(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Launch(Arguments, kw_only=True):
+    wait: Annotated[bool, Meta(description="Block for the result")] = False
+    name: str = ""
+    cwd: str = ""
+    env: dict[str, str] = {}
+    on: Annotated[str, Meta(description="Other host or queue")] = ""
+    timeout: Annotated[Duration, Meta(description="Seconds, or like 5m")] = 0
+    idle_timeout: Duration = 0
+    after: Annotated[list[str], Meta(description="Ids that must succeed first")] = []
+    key: Annotated[str, Meta(description="Same key, same task")] = ""
+    detach: Annotated[bool, Meta(description="Outlive this session")] = False
+    workspace: Annotated[bool, Meta(description="Run in a copy of the git tree")] = False
+
+
+class Run(Launch, kw_only=True):
+    command: str
+    persistent: Annotated[bool, Meta(description="A server or watcher")] = False
+    ready: Annotated[str, Meta(description="Regex: tell me at the first matching line")] = ""
+    watch: Annotated[str, Meta(description="Regex: send me matching lines")] = ""
+    stdin: Annotated[bool, Meta(description="Allow bg_input")] = False
+    notify: Annotated[bool, Meta(description="false: send no result")] = True
+    wake: Annotated[bool, Meta(description="false: hold it for the next turn")] = True
+
+
+class Step(Arguments):
+    agent: str
+    task: str
+
+
+class Delegate(Launch, kw_only=True):
+    agent: str = ""
+    task: str = ""
+    tasks: Annotated[list[Step], Meta(description="Several, in parallel")] = []
+    chain: Annotated[list[Step], Meta(description="In order; {previous} is the last answer")] = []
+    runner: Literal["pi", "claude", "codex"] | None = None
+    model: str = ""
+    permissions: Literal["read", "edit"] | None = None
+    max_cost: Annotated[float, Meta(description="USD")] | None = None
+    persist_session: bool = False
+    fire_and_forget: bool = False
+
+
+class Status(Arguments):
+    id: str = ""
+
+
+class Logs(Arguments):
+    id: str
+    lines: Annotated[int, Meta(description="Default 100")] = 100
+    start: Annotated[int, Meta(description="First line, from 1")] = 0
+    grep: Annotated[str, Meta(description="Regex")] = ""
+
+
+class Wait(Arguments):
+    ids: Annotated[list[str], Meta(description="Default: all pending")] = []
+    any: Annotated[bool, Meta(description="Return at the first")] = False
+    timeout: Duration | None = None
+
+
+class Kill(Arguments):
+    id: str
+
+
+class Input(Arguments):
+    id: str
+    text: str = ""
+    close: Annotated[bool, Meta(description="Then close stdin")] = False
+
+
+class Resume(Arguments):
+    id: str
+    task: str
+
+
+class Cron(Arguments):
+    action: Literal["add", "list", "remove"]
+    id: str = ""
+    command: str = ""
+    agent: str = ""
+    task: str = ""
+    every: Duration = 0
+    at: Annotated[str, Meta(description="Daily, HH:MM")] = ""
+    cron: str = ""
+    name: str = ""
+
+
+class Send(Arguments):
+    peer: str
+    text: str
+
+
+class Ping(Arguments):
+    text: str
+
+
+def parse(given: object, kind: type[T]) -> T:
+    """Forgives the slips that can mean only one thing: a null, a quoted number, one id in place of a list."""
+    names = kind.__struct_fields__
+    if not isinstance(given, dict):
+        raise BadInput("the arguments must be an object")
+    values = {name: value for name, value in given.items() if value is not None}
+    if "ids" in names and "id" in values and "ids" not in values:
+        values["ids"] = values.pop("id")
+    for name in ("ids", "after"):
+        if isinstance(values.get(name), str):
+            values[name] = [values[name]] if values[name] else []
+    if values.get("permissions") == "full":
+        raise BadInput("only the user can give a subagent full permissions; ask for read or edit")
+    try:
+        return msgspec.convert(values, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"bad arguments: {error}. This tool takes: {', '.join(names) or 'nothing'}") from None
+
+
+def schema_of(kind: type[Arguments]) -> dict[str, Any]:
+    """Plain JSON Schema that every provider accepts: no references, nulls, titles or defaults."""
+    (root,), definitions = msgspec.json.schema_components([kind], ref_template="{name}")
+    schema = _plain(root, definitions)
+    if kind is Delegate:  # bg_run has already explained these
+        for name in Launch.__struct_fields__:
+            schema["properties"][name].pop("description", None)
+    return schema
+
+
+def _plain(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
+    if "$ref" in schema:
+        return _plain(definitions[schema["$ref"]], definitions)
+    plain = {
+        key: value for key, value in schema.items() if key not in ("title", "default") and value not in ([], False)
+    }
+    if "anyOf" in plain:
+        choices = [_plain(choice, definitions) for choice in plain.pop("anyOf") if choice != {"type": "null"}]
+        plain |= choices[0] if len(choices) == 1 else {"anyOf": choices}
+    if "enum" in plain:
+        plain["type"] = "string"
+    if "items" in plain:
+        plain["items"] = _plain(plain["items"], definitions)
+    if "properties" in plain:
+        required = plain.get("required", [])
+        ordered = sorted(plain["properties"].items(), key=lambda field: field[0] not in required)
+        plain["properties"] = {name: _plain(field, definitions) for name, field in ordered}
+    return plain

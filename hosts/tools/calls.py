@@ -1,0 +1,90 @@
+"""What a host gives a tool, and what it gets back."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from pitasks.agents.dispatch import Parent
+from pitasks.broker.errors import PitasksError
+
+if TYPE_CHECKING:
+    from pitasks.broker.records import Result
+    from pitasks.delivery import Delivery
+    from pitasks.relay.waiting import Waiting
+    from pitasks.session import Session
+
+
+def is_child() -> bool:
+    """Whether the host is a subagent that a worker started."""
+    return os.environ.get("PI_SUBAGENT_CHILD") == "1"
+
+
+class Cancellation:
+    """Lets the host end a blocked call from another thread."""
+
+    def __init__(self) -> None:
+        self.event = threading.Event()
+        self._interrupt: Callable[[], object] | None = None
+
+    def cancel(self) -> None:
+        self.event.set()
+        if interrupt := self._interrupt:
+            interrupt()
+
+    @contextmanager
+    def interrupting(self, interrupt: Callable[[], object]) -> Iterator[None]:
+        self._interrupt = interrupt
+        try:
+            if self.event.is_set():
+                interrupt()
+            yield
+        finally:
+            self._interrupt = None
+
+
+@dataclass(kw_only=True)
+class Call:
+    """One tool call's circumstances."""
+
+    session: "Session"
+    cwd: str
+    id: str = ""
+    parent_id: str | None = None  # the call that made this one, if it is nested
+    parent: Parent = field(default_factory=Parent)
+    cancellation: Cancellation = field(default_factory=Cancellation)
+    can_ask: bool = False  # a person is there to answer `NeedsConfirmation`
+    confirmed: bool = False  # and has said yes to this call
+    wakes: bool = True  # a result reaches a model that has ended its turn
+
+
+@dataclass
+class Reply:
+    """A tool's answer. The text of a wait holds results, which stay reserved until `hand_over` or `release`."""
+
+    text: str
+    is_error: bool = False
+    details: dict[str, Any] = field(default_factory=dict)
+    results: "list[Result]" = field(default_factory=list)
+    waiting: "Waiting | None" = None
+
+    def hand_over(self, delivery: "Delivery") -> list[str]:
+        """Returns the ids of the messages that this stands for. They are acknowledged when the branch shows them."""
+        try:
+            return delivery.replied(self.waiting, self.results) if self.waiting else []
+        finally:
+            self.release()
+
+    def release(self) -> None:
+        """For a reply that will not be sent. Its results come as messages after all."""
+        if self.waiting:
+            self.waiting.close()
+
+
+class NeedsConfirmation(PitasksError):
+    """Nothing was done. Ask the person this question; then call again with `confirmed`, or reply with `DECLINED`."""
+
+
+DECLINED = "Error: the user did not allow this command, so it was not run. Don't try another way round; ask them."

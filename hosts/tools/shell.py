@@ -1,0 +1,186 @@
+"""The tools that launch, look at and stop tasks."""
+
+import os
+import shlex
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from pitasks import logs
+from pitasks.broker import limits, tasks
+from pitasks.broker.durations import format_duration
+from pitasks.broker.errors import BadInput, Refused
+from pitasks.broker.records import Record
+from pitasks.hosts.tools import arguments
+from pitasks.hosts.tools.calls import Call, NeedsConfirmation, Reply
+from pitasks.hosts.tools.waits import own_task, wait_for
+from pitasks.machine.output import for_model, shorten
+from pitasks.machine.patterns import compile_pattern
+from pitasks.relay.messages import headline, result_text, task_label, wrapped
+from pitasks.task import Task
+
+_MOST_ENDED_LISTED = 15
+_MOST_LISTED = 60
+_KILL_SECONDS = 10
+
+
+def directory(call: Call, given: str) -> str:
+    return os.path.join(call.cwd, os.path.expanduser(given)) if given else call.cwd
+
+
+def check_with_guard(call: Call, command: str, cwd: str, shown: str | None = None) -> None:
+    from pitasks.machine.guard import judge
+
+    # The launch refuses a longer one, without the time that reading it would take.
+    if call.confirmed or len(command) > 2 * limits.COMMAND_BYTES:
+        return
+    verdict = judge(command, cwd, can_ask=call.can_ask, project=call.cwd)
+    if verdict.action == "confirm":
+        # Not `clean`: what a terminal would be left showing could hide a part of the command.
+        visible = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in shown or command)
+        raise NeedsConfirmation(f"Allow this command? The guard found: {verdict.reason}.\n\n{visible}")
+    if verdict.action == "block":
+        raise Refused(f"blocked, as nobody is here to confirm it: {verdict.reason}. Ask the user to run it")
+
+
+def launch_options(call: Call, given: arguments.Launch) -> dict[str, Any]:
+    chosen = {name: getattr(given, name) for name in arguments.Launch.__struct_fields__ if name != "wait"}
+    return {name: value for name, value in chosen.items() if value} | {
+        "cwd": directory(call, given.cwd),
+        "after": [own_task(call, id) for id in given.after],
+        "tool_call_id": call.id,
+        "parent_tool_call_id": call.parent_id,
+    }
+
+
+def launched(call: Call, started: list[Task], awaited: list[Task], note: str | None = None) -> Reply:
+    """Says what was launched, and how the results of `awaited` will come."""
+    lines = [f"Launched {task_label(task.id, task.record.name)}." for task in started]
+    if len(started) == 1 and started[0].record.status == "terminal":  # its key had been used
+        lines = [f"Already done. {result_text(started[0].result())}"]
+    elif awaited:
+        lines.append(_how_results_come(call, awaited[0].record))
+    notices = dict.fromkeys(task.notice for task in started[:1])
+    return Reply("\n".join(filter(None, [*lines, note, *notices])), details=ids_of(started))
+
+
+def ids_of(started: list[Task]) -> dict[str, Any]:
+    return {"taskIds": [task.id for task in started]} | ({"taskId": started[0].id} if len(started) == 1 else {})
+
+
+def _how_results_come(call: Call, record: Record) -> str:
+    if not record.delivers:
+        return "No result will be sent."
+    if record.persistent:
+        return "It stays up until bg_kill. You will be told if it ends."
+    if not record.triggers_run:
+        return "The result will come with a later turn, and won't wake you."
+    if call.wakes:
+        return "The result will come as a message and wake you. Don't poll: do other work, or end your turn."
+    return "Don't poll: do other work, then call bg_wait before you end your turn, as nothing here can wake you."
+
+
+def run(call: Call, given: arguments.Run) -> Reply:
+    options = launch_options(call, given)
+    check_with_guard(call, given.command, options["cwd"])
+    if given.wait and given.persistent and not given.ready:
+        raise BadInput("a persistent task is not meant to end, so `wait` needs a `ready` pattern")
+    task = call.session.run(
+        given.command,
+        **options,
+        persistent=given.persistent,
+        notify=given.notify,
+        wake=given.notify and given.wake,
+        stdin=given.stdin,
+        ready=given.ready or None,
+        watch=given.watch or None,
+        guarded=not call.confirmed,
+    )
+    if given.wait and not task.notice:
+        return wait_for(call, [task], until_ready=bool(given.ready))
+    return launched(call, [task], [task])
+
+
+def status(call: Call, given: arguments.Status) -> Reply:
+    if given.id:
+        task = own_task(call, given.id)
+        result = task.result()
+        if result.status == "terminal":
+            return Reply(result_text(result), details=ids_of([task]))
+        return Reply(f"{headline(result)} {task.notice or _how_results_come(call, result)}", details=ids_of([task]))
+    records = call.session.tasks()
+    ended = [record for record in records if record.status == "terminal"][-_MOST_ENDED_LISTED:]
+    shown = [*ended, *(record for record in records if record.status != "terminal")][-_MOST_LISTED:]
+    hidden = [f"({len(records) - len(shown)} earlier tasks are not shown.)"] * (len(records) > len(shown))
+    return Reply("\n".join([*hidden, *map(_row, shown)]) or "This session has no tasks.")
+
+
+def _row(record: Record) -> str:
+    facts = [record.state]
+    if record.started_at:
+        facts.append(format_duration(max(0, ((record.ended_at or time.time() * 1000) - record.started_at) / 1000)))
+    facts += ["persistent"] * record.persistent + ["result on its way"] * (record.status == "completing")
+    return f"{task_label(record.id, record.name)}: {', '.join(facts)}"
+
+
+def read_logs(call: Call, given: arguments.Logs) -> Reply:
+    if given.lines < 1 or given.start < 0:
+        raise BadInput("`lines` and `start` count from 1")
+    task = own_task(call, given.id)
+    state = headline(tasks.look_at(call.session.broker, task.id).result)
+    numbered: Iterator[tuple[int, str]] = enumerate(_lines(logs.as_text(task.chunks())), 1)
+    numbered = islice(numbered, max(0, given.start - 1), None)
+    if given.grep:
+        pattern = compile_pattern(given.grep, "grep")
+        numbered = ((number, f"{number}: {line}") for number, line in numbered if pattern.search(line.encode()))
+    most = min(given.lines, limits.OUTPUT_BYTES)
+    chosen = list(islice(numbered, most) if given.start else deque(numbered, most))
+    if not chosen:
+        return Reply(f"{state} No {'such lines' if given.grep or given.start else 'output'}.")
+    text, _ = shorten(for_model("\n".join(line for _, line in chosen)), limits.OUTPUT_BYTES)
+    return Reply(wrapped(f"{state} Lines {chosen[0][0]} to {chosen[-1][0]}:", text))
+
+
+def _lines(pieces: Iterable[str]) -> Iterator[str]:
+    unfinished = ""
+    for piece in pieces:
+        *whole, unfinished = (unfinished[: limits.OUTPUT_BYTES] + piece).split("\n")
+        yield from whole
+    if unfinished:
+        yield unfinished
+
+
+def kill(call: Call, given: arguments.Kill) -> Reply:
+    if given.id == "all":
+        stopped = call.session.kill_all("orchestrator")
+    elif (task := own_task(call, given.id)).kill("orchestrator"):
+        stopped = [task]
+    else:
+        return Reply(f"It had already ended. {headline(task.result())}")
+    # The results go in the reply, so that a model is not woken to hear of its own kill.
+    return wait_for(call, stopped, timeout=_KILL_SECONDS) if stopped else Reply("No task is running.")
+
+
+def send_input(call: Call, given: arguments.Input) -> Reply:
+    task = own_task(call, given.id)
+    text = given.text
+    if not text and not given.close:
+        text = "\n"
+    if task.record.kind == "shell-task" and text:
+        text = text.removesuffix("\n") + "\n"
+        _guard_input(call, task, text)
+    task.input(text)
+    if given.close:
+        task.close_input()
+    return Reply(f"Sent to {task_label(task.id, task.record.name)}.", details=ids_of([task]))
+
+
+def _guard_input(call: Call, task: Task, text: str) -> None:
+    """What is typed into a running shell is a command too."""
+    from pitasks.machine.guard import judge
+
+    about = tasks.look_at(call.session.broker, task.id).about
+    reader = about.command if judge(about.command, about.cwd).action == "allow" else "sh"
+    check_with_guard(call, f"echo {shlex.quote(text)} | {{ {reader}\n}}", about.cwd, shown=text)

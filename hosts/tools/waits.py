@@ -1,0 +1,97 @@
+"""A model's blocking wait, whose reply is the delivery of the results that it holds."""
+
+import contextlib
+
+from pitasks.broker import tasks
+from pitasks.broker.durations import parse_duration
+from pitasks.broker.errors import UnknownTask
+from pitasks.broker.records import Result
+from pitasks.hosts.tools import arguments
+from pitasks.hosts.tools.calls import Call, Reply
+from pitasks.machine.output import one_line
+from pitasks.relay.messages import headline, result_text
+from pitasks.relay.waiting import Waiting
+from pitasks.task import Task
+
+# Hosts cut a longer reply, or move it to a file. What does not fit is left for the next wait, or comes as a message.
+REPLY_CHARACTERS = 40_000
+_MOST_NAMED = 20
+
+
+def own_task(call: Call, id: str) -> Task:
+    with contextlib.suppress(UnknownTask):
+        details = tasks.look_at(call.session.broker, call.session.task(id.strip()).id)
+        if details.state.session == call.session.id:
+            return Task(call.session, details.state.id, details.result)
+    raise UnknownTask(f"{one_line(id, 40)!r} is not the id of one task of this session; bg_status lists them")
+
+
+def wait(call: Call, given: arguments.Wait) -> Reply:
+    timeout = None if given.timeout is None else parse_duration(given.timeout, what="timeout", allow_zero=True)
+    chosen = [own_task(call, id) for id in given.ids] or call.session.owed()
+    if not chosen:
+        return Reply("No result is pending.")
+    # A server that is not yet ready is waited for until it is, since it is not meant to end.
+    until_ready = all(task.record.persistent for task in chosen)
+    return wait_for(call, chosen, timeout=timeout, first=given.any, until_ready=until_ready)
+
+
+def wait_for(
+    call: Call, chosen: list[Task], *, timeout: float | None = None, first: bool = False, until_ready: bool = False
+) -> Reply:
+    with contextlib.ExitStack() as unless_handed_over:
+        waiting = unless_handed_over.enter_context(
+            call.session.waiting(chosen, "take-ready" if until_ready else "take", pingable=True)
+        )
+        arrived = _collect(call, waiting, timeout, first)
+        if call.cancellation.event.is_set():
+            return Reply("The wait was cancelled. The tasks were not stopped.", is_error=True)
+        reply = _reply(
+            call, waiting, [arrived[id] for id in dict.fromkeys(task.id for task in chosen) if id in arrived]
+        )
+        reply.details = {"taskIds": [task.id for task in chosen]}
+        if reply.results:
+            reply.waiting = waiting
+            unless_handed_over.pop_all()
+        return reply
+
+
+def _collect(call: Call, waiting: Waiting, timeout: float | None, first: bool) -> dict[str, Result]:
+    arrived: dict[str, Result] = {}
+    with call.cancellation.interrupting(waiting.interrupt), contextlib.suppress(TimeoutError):
+        for results in waiting.rounds(timeout):
+            arrived |= {result.id: result for result in results}
+            if first:
+                break
+    return arrived
+
+
+def _reply(call: Call, waiting: Waiting, arrived: list[Result]) -> Reply:
+    parts, held, left_out, room = [], [], [], REPLY_CHARACTERS
+    for result in arrived:
+        text = _text(call, waiting, result)
+        if parts and len(text) > room:
+            left_out.append(result.id)
+            continue
+        parts.append(text)
+        room -= len(text)
+        if result.id in waiting.reserved:
+            held.append(result)
+    if left_out:
+        parts.append(f"Also ended, with no room here: {_named(left_out)}. Call bg_wait for them.")
+    if waiting.pending:
+        why = "A subagent has a question, in the message that follows. " * waiting.was_pinged
+        parts.append(f"{why}Still running, and not stopped: {_named(list(waiting.pending))}.")
+    return Reply("\n\n".join(parts), results=held)
+
+
+def _text(call: Call, waiting: Waiting, result: Result) -> str:
+    if result.id in waiting.submitted:
+        return f"{headline(result)} Its output was sent separately; bg_status with its id repeats it."
+    if result.outcome:
+        return result_text(result)
+    return f"Ready. {result_text(Task(call.session, result.id).result())}"
+
+
+def _named(ids: list[str]) -> str:
+    return ", ".join(ids[:_MOST_NAMED]) + f" and {len(ids) - _MOST_NAMED} more" * (len(ids) > _MOST_NAMED)
