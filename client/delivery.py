@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Self
 
 from pitasks.broker.errors import BrokerError, SessionEnded
-from pitasks.broker.records import Goal
+from pitasks.broker.records import Goal, Result
 from pitasks.relay.actions import Ack, Boundary, Route, Store, Submit, Wake
 from pitasks.relay.messages import Message
 from pitasks.relay.receiver import Owner, Receiver
+from pitasks.relay.waiting import Waiting
 
 if TYPE_CHECKING:
     from pitasks.session import Session
@@ -69,15 +70,21 @@ class Delivery:
             yield self._receiver
             self._act()
 
-    def boundary(self, at: Boundary) -> Submit | None:
-        """What the host must append at this boundary, if anything. It counts as accepted."""
+    def boundary(self, at: Boundary, room: int | None = None) -> Submit | None:
+        """What the host must append at this boundary, if anything, within `room` characters. It counts as accepted."""
         self._claim(0, again=False)
-        return self._act(at)
+        return self._act(at, room)
 
-    def replied(self, messages: Iterable[Message]) -> None:
-        """A wait's reply carries these. They are acknowledged when their ids show on the branch."""
+    def replied(self, waiting: Waiting, results: Iterable[Result]) -> list[str]:
+        """A wait is about to return `results`. Returns the ids of the messages that its reply stands in for.
+
+        Record them in the reply's entry: they are acknowledged when they show on the branch, and sent as messages
+        after all if the reply is lost. Results in `waiting.submitted` are left out, and should only be pointed to.
+        """
         with self.report() as receiver:
+            messages = waiting.hand_over(results)
             receiver.replied(messages)
+        return [message.id for message in messages]
 
     def start(self) -> Self:
         """Polls on a thread until `close`, or until the session is replaced."""
@@ -125,10 +132,10 @@ class Delivery:
             self._claiming.release()
         return len(claimed)
 
-    def _act(self, at: Boundary | None = None) -> Submit | None:
+    def _act(self, at: Boundary | None = None, room: int | None = None) -> Submit | None:
         receiver = self._receiver
         with self._lock, self._through_outage():
-            while not self._is_closed and (action := receiver.next_action(at)):
+            while not self._is_closed and (action := receiver.next_action(at, room)):
                 match action:
                     case Store(ids, state, why, drops, intent):
                         answers = self._mailbox.mark(ids, state, why, drops, intent)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from pitasks.relay.actions import Ack, Action, Boundary, Route, Store, Submit, Verdict, Wake
@@ -95,6 +96,14 @@ class Receiver:
     def states(self) -> dict[str, State]:
         """Every message that is not yet acknowledged, in order of arrival."""
         return {id: tracked.state for id, tracked in self._tracked.items()}
+
+    def held(self) -> list[Message]:
+        """The messages that wait for the host to take them."""
+        return [tracked.message for tracked in self._in(State.HELD)]
+
+    def waking(self) -> list[Message]:
+        """The held messages that would start or prolong a run."""
+        return [tracked.message for tracked in self._in(State.HELD) if tracked.wakes]
 
     # What the mailbox says
 
@@ -190,13 +199,19 @@ class Receiver:
 
     # What to do
 
-    def next_action(self, at: Boundary | None = None) -> Action | None:
-        """The next thing to do, or None. Give `at` for as long as the host stands at that boundary."""
+    def next_action(self, at: Boundary | None = None, room: int | None = None) -> Action | None:
+        """The next thing to do, or None. Give `at` for as long as the host stands at that boundary.
+
+        `room` caps the characters of text in a submission, which still has one message at least.
+        """
         if placed := self._in(State.PLACED):
             return Ack(tuple(tracked.message.id for tracked in placed))
         if wake := self._next_wake():
             return wake
         route, batch = self._choose(self._admitted(), at)
+        if room is not None:
+            sizes = accumulate(len(tracked.message.text) for tracked in batch)
+            batch = batch[: max(1, sum(size <= room for size in sizes))]
         return self._next_store(batch) or self._submit(route, batch)
 
     def _track(self, message: Message, state: State) -> None:
