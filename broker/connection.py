@@ -30,6 +30,7 @@ class Broker:
         self.embedded = embedded
         # Rises with every failed call, so that a watcher can tell whether its contact was unbroken.
         self.failures = 0
+        self.has_answered = False
         self._idle: deque[Wire] = deque()
         self._pid = os.getpid()
 
@@ -67,6 +68,7 @@ class Broker:
                 self.disconnect()
                 raise error if isinstance(error, BrokerDown) else explain(error, self.address) from error
             raise
+        self.has_answered = True
         if len(self._idle) < _IDLE_WIRES:
             self._idle.append(wire)
         else:

@@ -13,8 +13,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
+from pitasks.broker import keys
 from pitasks.broker.address import Address
-from pitasks.broker.errors import BrokerDown, BrokerError
+from pitasks.broker.errors import BrokerError
 from pitasks.broker.identity import digest, this_machine
 from pitasks.broker.scripts import Script
 from pitasks.broker.version import VERSION
@@ -22,6 +23,7 @@ from pitasks.broker.wire import Wire, check_replies
 
 _RECHECK_SECONDS = 0.25
 _LOAD_SECONDS = 120
+_WORKER_START_SECONDS = 10
 _LONGEST_SOCKET_PATH = 100
 _RETIRE = Script("retire_embedded")
 # These would make the daemons look like part of the task or session that happened to start them.
@@ -65,10 +67,11 @@ class Embedded:
         return any(map(_is_locked, self.folder.glob("worker-*.lock")))
 
     @contextlib.contextmanager
-    def stopping(self) -> Iterator[None]:
-        """While this is open no command can start anything, and afterwards no background duty will."""
+    def stopping(self, *, on_purpose: bool) -> Iterator[None]:
+        """While this is open nothing can be started. After a stop `on_purpose`, only a command starts it again."""
         with self._start_lock():
-            self._stopped_on_purpose.touch()
+            if on_purpose:
+                self._stopped_on_purpose.touch()
             self._checked_at = -1.0
             yield
 
@@ -80,10 +83,6 @@ class Embedded:
         while self.server_is_running() and time.monotonic() < deadline:
             time.sleep(0.005)
 
-    def forget_worker(self, lock: int) -> None:
-        """Lets the next command start a worker, though this one has not quite exited."""
-        fcntl.flock(lock, fcntl.LOCK_UN)
-
     @contextlib.contextmanager
     def _start_lock(self) -> Iterator[None]:
         try:
@@ -92,7 +91,9 @@ class Embedded:
                 _make_private(folder)
             lock = (self.folder / "start.lock").open("a")
         except OSError as error:
-            raise BrokerError(f"can't use {self.folder}: {error.strerror}; set PITASKS_HOME to another folder") from None
+            raise BrokerError(
+                f"can't use {self.folder}: {error.strerror}; set PITASKS_HOME to another folder"
+            ) from None
         with lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
@@ -104,13 +105,23 @@ class Embedded:
             if worker and not _is_locked(self._worker_lock):
                 check_replies(wire.exchange([(_RETIRE,)]), Address(self.url))
                 command = [sys.executable, "-P", "-m", "pitasks.workers.embedded"]
+                earlier = set(wire.exchange([("SMEMBERS", keys.WORKERS)])[0])
                 self._daemon(command, self._worker_lock, "worker.log")
+                self._await_worker(wire, earlier)
+
+    def _await_worker(self, wire: Wire, earlier: set[bytes]) -> None:
+        deadline = time.monotonic() + _WORKER_START_SECONDS
+        while not set(wire.exchange([("SMEMBERS", keys.WORKERS)])[0]) - earlier and time.monotonic() < deadline:
+            if not _is_locked(self._worker_lock):
+                raise self._did_not_start("worker", "worker.log")
+            time.sleep(0.005)
 
     def _server_command(self) -> list[str]:
         return [
             server_program(),
             *("--port", "0", "--unixsocket", str(self.socket), "--unixsocketperm", "600"),
             *("--dir", str(self.folder), "--appendonly", "yes", "--save", "", "--loglevel", "warning"),
+            *("--set-proc-title", "no"),  # A title would overwrite the environment that marks it as a daemon.
         ]
 
     def _daemon(self, command: list[str], lock_path: Path, log_name: str) -> None:
@@ -131,13 +142,16 @@ class Embedded:
         while self.server_is_running() and time.monotonic() < deadline:
             with contextlib.suppress(OSError), contextlib.ExitStack() as cleanup:
                 wire = cleanup.enter_context(contextlib.closing(Wire(address)))
-                check_replies(wire.exchange([("EXISTS", "pitasks:nothing")]), address)
+                check_replies(wire.exchange([("EXISTS", keys.NOTHING)]), address)
                 cleanup.pop_all()
                 return wire
             time.sleep(0.003)
-        log = self.folder / "server.log"
+        raise self._did_not_start("Redis server", "server.log")
+
+    def _did_not_start(self, what: str, log_name: str) -> BrokerError:
+        log = self.folder / log_name
         last_words = log.read_text(errors="replace").strip().rpartition("\n")[2]
-        raise BrokerDown(f"the private Redis server did not start: {last_words}; see {log}")
+        return BrokerError(f"the private {what} did not start: {last_words}; see {log}")
 
 
 def server_program() -> str:

@@ -64,13 +64,14 @@ def queue_label(queue: str) -> str:
     return "here" if queue == this_machine().queue else queue
 
 
-def list_workers(broker: Broker) -> list[WorkerInfo]:
-    names = sorted(name.decode() for name in broker.call("SMEMBERS", keys.WORKERS))
+def list_workers(broker: Broker, *, starts_nothing: bool = False) -> list[WorkerInfo]:
+    send = broker.attempt if starts_nothing else broker.pipeline
+    names = sorted(name.decode() for name in send([("SMEMBERS", keys.WORKERS)])[0])
     commands: list[Command] = []
     for name in names:
         commands += [("HMGET", keys.WORKER + name, "plan", "beat", "draining", "own", "shell", "agent")]
         commands += [("SCARD", keys.HELD + name)]
-    replies = broker.pipeline(commands)
+    replies = send(commands)
     return [
         WorkerInfo(
             **msgspec.structs.asdict(msgspec.json.decode(plan, type=Plan)),

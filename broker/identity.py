@@ -61,6 +61,9 @@ class Process(msgspec.Struct, frozen=True):
     def of(cls, pid: int) -> "Process":
         return cls(pid, start_time(pid) or "", _pid_namespace())
 
+    def is_alive(self) -> bool:
+        return self.namespace == _pid_namespace() and start_time(self.pid) == self.start
+
     def is_proven_dead(self) -> bool:
         """Only for a process of this machine. One in another container can't be seen, so it is not proven dead."""
         return self.namespace == _pid_namespace() and start_time(self.pid) != self.start

@@ -44,6 +44,27 @@ HELD = "pitasks:held:"  # name; set: the tasks that it runs
 HUNGRY = "pitasks:hungry:"  # queue; set: workers to ring when a task comes
 QUEUED_AGENTS = "pitasks:queued-agents:"  # queue; list: its subagents, so that they can pass shell tasks
 
+# Subagents. These expire after 7 days.
+REVIEW = "pitasks:review:"  # session; string: its review state
+HOLDER = "pitasks:holder:"  # conversation; string: the queue of the machine that has it saved
+RESUMABLE = "pitasks:resumable:"  # id; string: how to launch a subagent's saved conversation again
+
+# Workspaces. A pack goes when no task or worker needs it. Every key here expires.
+PACK = "pitasks:pack:"  # digest of its trees; hash: git objects, in numbered chunks
+PACK_TASKS = "pitasks:pack-tasks:"  # pack; set: the tasks that need it
+PACK_WORKERS = "pitasks:pack-workers:"  # pack; set: the workers that have yet to fetch it
+TASK_PACKS = "pitasks:task-packs:"  # id; hash: its packs, until its copy is checked out
+WORKER_PACKS = "pitasks:worker-packs:"  # name; hash: the packs sent for it
+OFFER = "pitasks:offer:"  # name; string: the git trees that it holds
+WANTS = "pitasks:wants"  # hash: per task, the trees that the worker which took it lacks
+SUPPLIER = "pitasks:supplier:"  # id; string: exists while someone answers its want
+PATCH = "pitasks:patch:"  # id; hash: what it changed, in numbered chunks, and a summary
+
+# Schedules. They last until they are removed, or their session has been closed for 7 days.
+SCHEDULE = "pitasks:schedule:"  # id; hash: see lua/lib/schedules.lua
+SCHEDULES = "pitasks:schedules"  # sorted set: all of them, by when a worker should next look
+SCHEDULES_OF = "pitasks:schedules-of:"  # session; set: its schedules
+
 # RQ's own. A test holds these to RQ's values, since importing RQ would double a command's start-up time.
 RQ_PREFIX = "pitasks."  # a queue's name in RQ is this and its name here
 RQ_JOB = "rq:job:"

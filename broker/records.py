@@ -68,6 +68,9 @@ class Usage(Struct, kw_only=True, rename="camel"):
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     turns: int = 0
+    context_tokens: int | None = None
+    context_window: int | None = None
+    model: str | None = None
     cost: float | None = None
 
 
@@ -82,6 +85,7 @@ class Result(Record, kw_only=True):
     output: str = ""
     dropped_bytes: int = 0
     usage: Usage | None = None
+    denied: list[str] | None = None
     extra: dict[str, Any] | None = None
 
     @property
@@ -114,6 +118,7 @@ class Ending(Struct, kw_only=True, rename="camel", omit_defaults=True):
     note: str | None = None
     dropped_bytes: int = 0
     usage: Usage | None = None
+    denied: list[str] | None = None
     extra: dict[str, Any] | None = None
 
 
@@ -164,6 +169,7 @@ class State(Struct, kw_only=True, rename="camel", omit_defaults=True):
     stdin: bool = False
     split: bool = False
     has_ready: bool = False
+    has_workspace: bool = False
     envelope: str | None = None
     parent: str | None = None
     max_cost: float | None = None
@@ -176,6 +182,8 @@ class State(Struct, kw_only=True, rename="camel", omit_defaults=True):
     log_dir: str | None = None
     stop: Stop | None = None
     ready: bool = False
+    has_input: bool = False
+    inputs_gone: int = 0
     heard: bool = False
     unlisted: bool = False
     root: str | None = None
@@ -209,7 +217,7 @@ def as_json(value: object) -> Any:
         return [as_json(item) for item in value]
     plain = msgspec.to_builtins(value)
     if isinstance(value, Head):
-        for name in ("toolCallId", "usage", "extra"):
+        for name in ("toolCallId", "usage", "denied", "extra"):
             if plain.get(name, "") is None and not (name == "usage" and value.kind == "subagent"):
                 del plain[name]
     return plain

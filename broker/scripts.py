@@ -10,8 +10,6 @@ from pitasks.broker import keys, limits, states
 from pitasks.broker.version import FORMAT
 
 Argument: TypeAlias = str | bytes | int | float
-# A Redis command, or a script with its arguments.
-Command: TypeAlias = "tuple[Script | Argument, ...]"
 
 _FOLDER = os.path.join(os.path.dirname(__file__), "lua")
 
@@ -32,6 +30,10 @@ class Script:
     @cached_property
     def sha(self) -> str:
         return hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
+
+
+# A Redis command, or a script with its arguments.
+Command: TypeAlias = tuple[Script | Argument, ...]
 
 
 def for_the_wire(command: Command, loaded: set[Script]) -> tuple[Argument, ...]:

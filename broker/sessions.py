@@ -134,7 +134,13 @@ def list_sessions(broker: Broker, ids: list[str] | None = None) -> list[SessionI
         found.append(
             SessionInfo(
                 id=session,
-                state=state.decode() if state != b"open" else "ownerless" if not owner else "away" if is_silent else "open",
+                state=state.decode()
+                if state != b"open"
+                else "ownerless"
+                if not owner
+                else "away"
+                if is_silent
+                else "open",
                 incarnation=incarnation.decode(),
                 pid=msgspec.json.decode(owner, type=Process).pid if owner else None,
                 cost=round(float(cost), 10) if cost else None,

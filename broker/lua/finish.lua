@@ -6,7 +6,7 @@ local task = load(id)
 if task and task.phase == 'started' and task.worker == name then
   task.outSize, task.errSize = tonumber(out_size), tonumber(err_size)
   task.logInResult = log_in_result == '1' or nil
-  settle(task, reason, ending, true)
+  settle(task, reason, ending)
   carry_out_stops()
 end
-return {task and task.worker == name and task.reason == reason and 1 or 0, claim(name, link) or {}}
+return claim(name, link) or {}

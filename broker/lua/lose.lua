@@ -7,6 +7,7 @@ even_when_full()
 if task and task.phase == 'started' and task.worker == name then
   settle(task, 'lost', ending)
   carry_out_stops()
+  ring(name, id)
 end
 call('SREM', HELD .. name, id)
 return 1

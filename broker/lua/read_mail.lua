@@ -1,9 +1,9 @@
 -- uses: fence entries
 -- Claims up to `count` messages for `consumer`: those whose reader or wait has gone, then new ones.
--- With `again`, also those that it already holds, from after that stream entry. With none, `bell` is rung for the next.
+-- With `again`, first all that it already holds. If there are none, `bell` is rung for the next.
 -- Nil means that the caller may only look.
 local session = find_session(ARGV[1], ARGV[2], ARGV[3])
-local consumer, bell, count, again = ARGV[4], ARGV[5], tonumber(ARGV[6]), ARGV[7]
+local consumer, bell, count, again = ARGV[4], ARGV[5], tonumber(ARGV[6]), ARGV[7] == '1'
 if not session.is_current then return refuse_replaced(session) end
 if session.state and not session.may_place then return false end
 even_when_full()
@@ -20,14 +20,11 @@ local function take(entry)
   end
 end
 
-local function read_group(from)
-  while #claimed < count do
-    local reply = call('XREADGROUP', 'GROUP', 'relay', consumer, 'COUNT', count - #claimed, 'STREAMS', mail, from)
-    local entries = reply and reply[1] and reply[1][2] or {}
-    if not entries[1] then return end
-    for _, entry in ipairs(entries) do take(entry) end
-    if from ~= '>' then from = entries[#entries][1] end
-  end
+local function read_group(from, most)
+  local reply = call('XREADGROUP', 'GROUP', 'relay', consumer, 'COUNT', most, 'STREAMS', mail, from)
+  local entries = reply and reply[1] and reply[1][2] or {}
+  for _, entry in ipairs(entries) do take(entry) end
+  return entries[1]
 end
 
 local function adopt_from(other)
@@ -42,11 +39,11 @@ local function adopt_from(other)
 end
 
 if session.state then
-  if again ~= '' then read_group(again) end
+  if again then read_group('0', 1000000000) end
   for _, fields in ipairs(call('XINFO', 'CONSUMERS', mail, 'relay')) do
     if not is_alive(fields[2]) then adopt_from(fields[2]) end
   end
-  read_group('>')
+  while #claimed < count and read_group('>', count - #claimed) do end
 end
 if not claimed[1] then
   call('SADD', LISTENERS .. session.id, bell)

@@ -6,7 +6,7 @@ local function start(task, name, plan, slot)
   move(task, 'claim')
   task.worker, task.startedAt = name, now()
   task.host, task.machine, task.logDir = '"' .. plan.host .. '"', plan.machine, plan.logDir
-  if slot and not task.persistent then
+  if not task.persistent then
     task.slot = slot
     call('HINCRBY', WORKER .. name, slot, 1)
   end
@@ -39,8 +39,8 @@ local function claim(name, link)
   local worker = call('HMGET', WORKER .. name, 'plan', 'link', 'draining', 'own', 'shell', 'agent')
   if worker[2] ~= link then return false end
   local claimed = {}
-  if worker[3] or call('EXISTS', RQ_SUSPENDED) == 1 then return claimed end
   local plan = decode(worker[1])
+  if worker[3] or call('EXISTS', RQ_SUSPENDED) == 1 then return claimed end
   local free = {own = plan.own - (worker[4] or 0), shell = plan.shell - (worker[5] or 0), agent = plan.agent - (worker[6] or 0)}
   local queues, budget = plan.queues, MOST_AT_ONCE
   while queues[1] do

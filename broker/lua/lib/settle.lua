@@ -1,4 +1,4 @@
--- uses: mail
+-- uses: mail packs
 -- How tasks end. One ending can bring others (children, dependents), so they go through a work list.
 local to_stop, next_to_stop = {}, 1
 
@@ -64,7 +64,8 @@ local function finish_closing(session)
   for _, prefix in ipairs({SESSION, HISTORY, LEFT, MAIL, DELIVERY}) do call('PEXPIRE', prefix .. session, RETENTION_MS) end
 end
 
-local function leave_its_place(task, by_worker)
+local function leave_its_place(task, reason)
+  local job_status = 'canceled'
   if task.phase == 'blocked' then
     call('SREM', BLOCKED, task.id)
   elseif task.phase == 'queued' then
@@ -72,21 +73,23 @@ local function leave_its_place(task, by_worker)
   else
     call('SREM', HELD .. task.worker, task.id)
     if not task.children then count_slot(task, -1) end
-    if not by_worker then call('ZREM', RQ_STARTED .. task.queue, task.id .. ':' .. task.worker) end
+    call('ZREM', RQ_STARTED .. task.queue, task.id .. ':' .. task.worker)
+    job_status = reason == 'completed' and 'finished' or OUTCOME_KIND[reason] == 'aborted' and 'stopped' or 'failed'
   end
-  -- A worker mirrors its own endings into RQ. Nobody else would mirror these.
-  if not by_worker then call('HSET', RQ_JOB .. task.id, 'status', task.phase == 'started' and 'failed' or 'canceled') end
+  -- Here and not in a worker's batch, since a task can end with no worker, or with one that dies a moment later.
+  call('HSET', RQ_JOB .. task.id, 'status', job_status)
 end
 
 -- Writes the outcome, the list entry and the result message together.
-local function settle(task, reason, ending, by_worker)
-  leave_its_place(task, by_worker)
+local function settle(task, reason, ending)
   local is_owed = task.delivers and not task.unlisted
+  -- First, so that if it fails nothing has changed and the worker can try again.
+  if is_owed then post(task.session, 'result-' .. task.id, task.envelope, {task = task.id, role = 'result'}) end
+  leave_its_place(task, reason)
   move(task, is_owed and 'owe' or 'end')
   task.reason, task.endedAt = reason, now()
   withdraw(task.session, task.event)
   withdraw(task.session, task.ping)
-  if is_owed then post(task.session, 'result-' .. task.id, task.envelope, {task = task.id, role = 'result'}) end
   task.envelope = nil
   release_dependents(task, reason == 'completed')
   if task.stop or (reason ~= 'completed' and reason ~= 'failed') then cancel_children(task) end
@@ -101,6 +104,7 @@ local function settle(task, reason, ending, by_worker)
   call('HSET', TASK .. task.id, 'state', encode(task), 'ending', ending)
   call('HDEL', TASK .. task.id, 'spec', 'env', 'progress')
   if task.hasInput then call('DEL', INPUT .. task.id) end
+  if task.hasWorkspace then release_packs(task.id) end
   if task.hasLog then charge_log(task) end
   if not is_owed or was_closing then retire(task) end
   if was_closing and call('HINCRBY', SESSION .. task.session, 'closing', -1) == 0 then finish_closing(task.session) end

@@ -1,0 +1,85 @@
+"""A hold: a token that reserves things while its process lives, and a bell that the process blocks on."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from pitasks.broker import keys, limits
+from pitasks.broker.connection import Broker
+from pitasks.broker.errors import BrokerDown, BrokerError, PitasksError
+from pitasks.broker.identity import new_token
+from pitasks.broker.pulse import pulse_of
+from pitasks.broker.scripts import Command, Script
+
+_RELEASE = Script("release")
+_LONGEST_BLOCK_SECONDS = 2.0
+WORDS_AT_ONCE = 256
+
+
+class Heard(NamedTuple):
+    replies: list[Any]
+    words: list[bytes]
+    # False after an outage or a long sleep: whatever was registered under the token must be registered again.
+    is_intact: bool
+
+
+class Hold:
+    def __init__(self, broker: Broker, session: str) -> None:
+        self.broker = broker
+        self.session = session
+        self.token = new_token()
+        self._bell = keys.BELL + self.token
+        self._has_made_contact = False
+        self._pulse = pulse_of(broker)
+        self._pulse.holds.add(self.token)
+        self._pulse.start()
+
+    def listen(self, first: Sequence[Command], seconds: float | None) -> Heard:
+        """Runs `first`, then waits a little for the bell, in one round trip.
+
+        A broker that can't be reached at the start is an error. A later outage is sat out.
+        """
+        seconds = _LONGEST_BLOCK_SECONDS if seconds is None else min(seconds, _LONGEST_BLOCK_SECONDS)
+        pop: Command = ("LMPOP", 1, self._bell, "LEFT", "COUNT", WORDS_AT_ONCE)
+        if seconds >= 0.001:
+            pop = ("BLMPOP", f"{seconds:.3f}", *pop[1:])
+        commands = [*first, ("PEXPIRE", keys.HOLD + self.token, limits.HOLD_MS), pop]
+        failures = self.broker.failures
+        try:
+            send = self.broker.attempt if self._has_made_contact else self.broker.pipeline
+            *replies, is_held, popped = send(commands)
+        except BrokerError as error:
+            is_passing = isinstance(error, BrokerDown) or "disk" in str(error)
+            if not (is_passing and (self._has_made_contact or self.broker.has_answered)):
+                raise
+            self._has_made_contact = True
+            time.sleep(min(seconds, 0.1))
+            return Heard([], [], is_intact=False)
+        self._has_made_contact = True
+        return Heard(replies, popped[1] if popped else [], bool(is_held) and failures == self.broker.failures)
+
+    def ring(self) -> None:
+        """Ends a `listen` that another thread is in."""
+        with contextlib.suppress(PitasksError):
+            self.broker.attempt([("RPUSH", self._bell, ""), ("PEXPIRE", self._bell, limits.HOLD_MS)])
+
+    def release(self, first: Sequence[Command] = ()) -> None:
+        """Runs `first`, then lets go. If the broker is away, the hold lapses by itself."""
+        is_first_release = self.token in self._pulse.holds
+        self._pulse.holds.discard(self.token)
+        if first:
+            self.broker.pipeline([*first, (_RELEASE, self.session, self.token)])
+        elif is_first_release and self._has_made_contact:
+            with contextlib.suppress(BrokerError):
+                self.broker.attempt([(_RELEASE, self.session, self.token)], timeout=1.0)
+
+
+class Deadline:
+    """A timeout that is spent over several blocking calls. None never runs out."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self._at = None if seconds is None else time.monotonic() + seconds
+
+    def left(self) -> float | None:
+        return None if self._at is None else max(0.0, self._at - time.monotonic())

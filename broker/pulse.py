@@ -1,0 +1,70 @@
+"""One background thread per broker, which tells Redis that this process's owners and holds are alive."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable
+
+from pitasks.broker import keys, limits
+from pitasks.broker.connection import Broker
+from pitasks.broker.errors import PitasksError
+from pitasks.broker.scripts import Command
+from pitasks.broker.sessions import Caller, close_dead_sessions, touch
+
+_BEAT_SECONDS = 0.5
+_HOLDS_EVERY = 3
+_OWNERS_EVERY = 20
+
+
+class Pulse:
+    def __init__(self, broker: Broker) -> None:
+        self.broker = broker
+        self.holds: set[str] = set()
+        self.owners: set[Caller] = set()
+        # Called at each beat while something here waits.
+        self.while_waiting: Callable[[], None] | None = None
+        self._lock = threading.Lock()
+        self._is_running = False
+
+    def start(self) -> None:
+        """Call after adding a hold or an owner. The thread ends when there are none."""
+        with self._lock:
+            if not self._is_running:
+                self._is_running = True
+                threading.Thread(target=self._run, name="pitasks-pulse", daemon=True).start()
+
+    def _run(self) -> None:
+        beat = 0
+        while True:
+            time.sleep(_BEAT_SECONDS)
+            with self._lock:
+                if not (self.holds or self.owners):
+                    self._is_running = False
+                    return
+            beat += 1
+            with contextlib.suppress(PitasksError):
+                self._beat(beat)
+
+    def _beat(self, beat: int) -> None:
+        if self.broker.embedded and (self.holds or beat % _OWNERS_EVERY == 0):
+            self.broker.embedded.revive()
+        commands: list[Command] = []
+        if beat % _HOLDS_EVERY == 0:
+            for token in self.holds.copy():
+                commands += [("PEXPIRE", keys.HOLD + token, limits.HOLD_MS), ("PEXPIRE", keys.BELL + token, 60_000)]
+        if beat % _OWNERS_EVERY == 0 and self.owners:
+            commands.append(touch(list(self.owners)))
+            close_dead_sessions(self.broker)
+        if commands:
+            self.broker.attempt(commands)
+        if self.holds and self.while_waiting:
+            self.while_waiting()
+
+
+_pulses: dict[Broker, Pulse] = {}
+os.register_at_fork(after_in_child=_pulses.clear)
+
+
+def pulse_of(broker: Broker) -> Pulse:
+    return _pulses.get(broker) or _pulses.setdefault(broker, Pulse(broker))

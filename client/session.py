@@ -1,0 +1,233 @@
+"""A session: where tasks are launched from, and where their results land."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Self, TypeAlias, Unpack
+
+import msgspec
+
+from pitasks import launch, reopening
+from pitasks.broker import sessions, settings, tasks
+from pitasks.broker.connection import connect
+from pitasks.broker.errors import BrokerDown
+from pitasks.broker.identity import default_session_id, new_token, this_machine
+from pitasks.broker.pulse import pulse_of
+from pitasks.broker.records import Intent, Record, Result
+from pitasks.broker.schedules import end_session
+from pitasks.broker.sessions import Caller, Profile, SessionInfo
+from pitasks.leases import LeaseWatch
+from pitasks.relay.mailbox import Mailbox
+from pitasks.relay.messages import Message
+from pitasks.relay.waiting import Mode, Waiting
+from pitasks.task import Task
+
+if TYPE_CHECKING:
+    from pitasks.peers import Mail
+    from pitasks.schedules import Schedules
+    from pitasks.subagents import AgentOptions
+
+Tasks: TypeAlias = "str | Task | Iterable[str | Task]"
+
+
+class Session:
+    """Opens `id` as its owner, in a new incarnation, or with `join` acts in the current one and owns nothing.
+
+    Closing an owned session cancels its tasks. It is safe to share between threads.
+
+    A host sets `program` to its name, and `owner_pid` if the conversation lives in another process. To survive a
+    reload it passes its `incarnation`, or `keep` to stay in the current one if that same process owns it.
+    """
+
+    def __init__(
+        self,
+        id: str | None = None,
+        url: str | None = None,
+        *,
+        join: bool = False,
+        name: str | None = None,
+        force: bool = False,
+        program: str | None = None,
+        owner_pid: int | None = None,
+        incarnation: str | None = None,
+        keep: bool = False,
+        peers: bool = True,
+    ) -> None:
+        self.broker = connect(url)
+        self.id = sessions.check_session_id(_choose_id(id, join))
+        self.default_queue = settings.setting("on")
+        # The task that this program runs in, if any.
+        self.parent = os.environ.get("PITASKS_TASK") or None
+        machine = this_machine()
+        profile = Profile(
+            user=machine.user,
+            host=machine.host,
+            cwd=_here(),
+            name=name,
+            program=program,
+            parent=self.parent,
+            peers=peers,
+        )
+        self.profile = msgspec.json.encode(profile)
+        self._is_closed = False
+        self._pulse = pulse_of(self.broker)
+        self._pulse.while_waiting = self._pulse.while_waiting or LeaseWatch(self.broker).look
+        left: list[str] = []
+        if join:
+            is_pinned = self.id == os.environ.get("PITASKS_SESSION")
+            self.caller = Caller(
+                self.id, incarnation or (os.environ.get("PITASKS_INCARNATION", "") if is_pinned else "")
+            )
+        else:
+            self.caller, left = sessions.open_session(
+                self.broker,
+                self.id,
+                profile,
+                pid=owner_pid or os.getpid(),
+                keep=keep,
+                incarnation=incarnation,
+                force=force,
+            )
+            self._pulse.owners.add(self.caller)
+            self._pulse.start()
+        self.mailbox = Mailbox(self.broker, self.caller)
+        if program and left:
+            reopening.send_note(self.mailbox, left)
+
+    def __repr__(self) -> str:
+        return f"Session({self.id!r})"
+
+    @property
+    def incarnation(self) -> str:
+        return self.caller.incarnation
+
+    def run(self, command: launch.Command, **options: Unpack[launch.RunOptions]) -> Task:
+        """Launches a line for bash, or an exact argv, and returns at once."""
+        return self.launch(command, options)
+
+    def agent(self, agent: str, prompt: str, **options: Unpack["AgentOptions"]) -> Task:
+        """Launches a subagent, and returns at once."""
+        from pitasks import subagents
+
+        return subagents.launch_agent(self, agent, prompt, **options)
+
+    def launch(self, work: "launch.Command | launch.Subagent", options: "launch.RunOptions") -> Task:
+        draft, after = launch.draft(work, options, self.default_queue), self.resolve_all(options.get("after") or ())
+        record, is_served = launch.submit(
+            self.broker, self.caller, self.profile, draft, key=options.get("key"), after=after, parent=self.parent
+        )
+        return Task(self, record.id, record, is_served=is_served)
+
+    def task(self, id: str) -> Task:
+        """A task by its whole id, from any session, or by a prefix that only one of this session's has."""
+        return Task(self, tasks.resolve(self.broker, self.id, id))
+
+    def resolve_all(self, which: Tasks) -> list[str]:
+        several = [which] if isinstance(which, str | Task) else which
+        return [one.id if isinstance(one, Task) else self.task(one).id for one in several]
+
+    def tasks(self, *, all: bool = False) -> list[Record]:
+        """The service list, in launch order. With `all`, every task of the last 7 days."""
+        return tasks.history(self.broker, self.id) if all else tasks.listed(self.broker, self.caller)
+
+    def owed(self) -> list[Task]:
+        """The tasks whose results are still to come, persistent ones aside."""
+        owed = (one for one in self.tasks() if one.delivers and not one.persistent and one.status != "terminal")
+        return [Task(self, record.id, record) for record in owed]
+
+    def cost(self) -> float | None:
+        """US dollars that its subagents and theirs have spent, over its whole history. None if none reported any."""
+        return next((info.cost for info in sessions.list_sessions(self.broker, [self.id])), None)
+
+    def waiting(self, which: Tasks, mode: Mode = "take", *, pingable: bool = False) -> Waiting:
+        """A wait that the caller acknowledges itself, once the results are in its conversation."""
+        return Waiting(self.broker, self.caller, self.resolve_all(which), mode, pingable=pingable)
+
+    def wait(self, tasks: "Tasks | None" = None, timeout: float | None = None) -> list[Result]:
+        """The results, in the order given; with no tasks, of all that are owed. No message follows for them.
+
+        On `TimeoutError` nothing is stopped and nothing counts as delivered.
+        """
+        ids = self.resolve_all(self.owed() if tasks is None else tasks)
+        with Waiting(self.broker, self.caller, ids) as waiting:
+            results = {result.id: result for result in waiting.results(timeout)}
+            waiting.close(results.values())
+        return [results[task_id] for task_id in ids]
+
+    def as_completed(self, tasks: "Tasks | None" = None, timeout: float | None = None) -> Iterator[Result]:
+        """Each result as its task ends. Those that you don't take arrive as messages."""
+        with self.waiting(self.owed() if tasks is None else tasks) as waiting:
+            for result in waiting.results(timeout):
+                waiting.ack([result])
+                yield result
+
+    def messages(self, timeout: float | None = None) -> Iterator[Message]:
+        """Each message as it comes, until `timeout` quiet seconds pass. One that you don't `ack` comes again later.
+
+        In a session that someone else owns, this only looks at what is waiting.
+        """
+        with self.mailbox.reader() as reader:
+            yield from reader.messages(timeout)
+
+    def peers(self) -> "list[SessionInfo]":
+        """The other open sessions, which can be sent mail."""
+        from pitasks import peers
+
+        return peers.list_peers(self)
+
+    def send(self, peer: str, text: str, *, intent: Intent = "followUp", new_chain: bool = False) -> "Mail":
+        """Sends mail to an open session, by id or name."""
+        from pitasks import peers
+
+        return peers.send(self, peer, text, intent=intent, new_chain=new_chain)
+
+    @cached_property
+    def schedules(self) -> "Schedules":
+        from pitasks.schedules import Schedules
+
+        return Schedules(self)
+
+    def kill_all(self, origin: str = "user", *, force: bool = False) -> list[Task]:
+        """Asks every running task in the list to stop, and returns them."""
+        running = [record.id for record in self.tasks() if record.status == "running"]
+        return [Task(self, task_id) for task_id in tasks.stop(self.broker, running, origin=origin, force=force)]
+
+    def release(self) -> None:
+        """Stops speaking for the session without closing it, as before a reload."""
+        self._is_closed = True
+        self._pulse.owners.discard(self.caller)
+
+    def close(self, reason: str = "quit") -> None:
+        """Cancels an owned session's tasks, except detached ones. A joined session is left as it is.
+
+        Its schedules go too, unless `reason` is "resume": a host is switching to another conversation.
+        """
+        if self.caller.role == "owner" and not self._is_closed:
+            self.release()
+            end_session(self.broker, self.caller, quits=reason not in ("resume", "reload"))
+            sessions.close_session(self.broker, self.id, incarnation=self.incarnation, force=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        # An outage here must not hide the error that is on its way out. A worker closes the session when we exit.
+        with contextlib.suppress(*((BrokerDown,) if kind else ())):
+            self.close()
+
+
+def _choose_id(given: str | None, join: bool) -> str:
+    if given is not None:
+        return given
+    if join:
+        return settings.setting("session") or default_session_id()
+    # Inside a task the setting names the launcher's session, and opening that would replace its owner.
+    return (None if os.environ.get("PITASKS_TASK") else settings.setting("session")) or f"py-{new_token()}"
+
+
+def _here() -> str:
+    try:
+        return os.getcwdb().decode(errors="replace")
+    except FileNotFoundError:
+        return ""

@@ -1,0 +1,160 @@
+"""A session's mailbox in Redis: claim, mark, acknowledge and send."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import msgspec
+
+from pitasks.broker import keys
+from pitasks.broker.connection import Broker
+from pitasks.broker.holds import Deadline, Hold
+from pitasks.broker.identity import new_token
+from pitasks.broker.records import Intent
+from pitasks.broker.scripts import Command, Script
+from pitasks.broker.sessions import Caller
+from pitasks.broker.tasks import batches
+from pitasks.relay.messages import DeliveryState, Envelope, Message, decode_message
+
+Answer = Literal["ok", "reserved", "gone"]
+Receipt = Literal["waiting", "placed", "dismissed", "expired", "unplaced"]
+
+_READ, _PEEK, _MARK, _ACK, _RESEND, _SEND = map(Script, ("read_mail", "peek_mail", "mark", "ack", "resend", "send"))
+_PAGE = 256
+log = logging.getLogger("pitasks.relay")
+
+
+def ack_commands(caller: Caller, ids: Sequence[str], fate: str = "placed") -> list[Command]:
+    return [(_ACK, *caller, fate, *batch) for batch in batches(ids)]
+
+
+class Mailbox:
+    """Every call is checked against the caller's incarnation, and raises `SessionEnded` if it was replaced."""
+
+    def __init__(self, broker: Broker, caller: Caller, marker: str | None = None) -> None:
+        self.broker = broker
+        self.caller = caller
+        self._marker = marker or new_token()
+
+    def reader(self, *, receiver: bool = False) -> "Reader":
+        """With `receiver`, what it claims stays with the incarnation when it closes or crashes, for `again`."""
+        return Reader(self, receiver)
+
+    def mark(
+        self,
+        ids: Sequence[str],
+        state: DeliveryState,
+        why: str | None = None,
+        drops: int | None = None,
+        intent: Intent | None = None,
+    ) -> list[Answer]:
+        """Stores how far messages have got. `drops` is the total so far, and never falls."""
+        arguments = (*self.caller, state, why or "", drops or 0, intent or "", self._marker)
+        return [answer.decode() for batch in batches(ids) for answer in self.broker.call(_MARK, *arguments, *batch)]
+
+    def ack(self, ids: Sequence[str]) -> int:
+        """Only after placement. Returns how many had not been acknowledged before."""
+        return sum(self.broker.pipeline(ack_commands(self.caller, ids)))
+
+    def entries(self) -> Iterator[Message]:
+        """Every unacknowledged message, oldest first. This only looks."""
+        start = "-"
+        while page := [decode_message(*entry) for entry in self.broker.call(_PEEK, *self.caller, start, _PAGE)]:
+            yield from page
+            if len(page) < _PAGE:
+                return
+            start = f"({page[-1].entry}"
+
+    def resend(self, message_id: str) -> bool:
+        """Hands a message out again, as if new. False if there is no such message."""
+        return bool(self.broker.call(_RESEND, self.caller.session, message_id))
+
+    def dismiss(self, message_id: str) -> bool:
+        """Gives a message up. A result's task becomes terminal, and stays readable by id."""
+        return any(self.broker.pipeline(ack_commands(self.caller, [message_id], "dismissed")))
+
+    def send(self, to: str, envelope: Envelope, *, hops: int | None = None) -> str:
+        """Sends to an open session, by id. Returns the message's id."""
+        message_id, is_peer_mail = f"mail-{new_token()}", int(envelope.type == "peer_message")
+        self.broker.call(_SEND, *self.caller, to, message_id, msgspec.json.encode(envelope), is_peer_mail, hops or "")
+        return message_id
+
+    def receipt(self, message_id: str) -> Receipt | None:
+        """What became of a peer message, for 7 days."""
+        stored = self.broker.call("GET", keys.RECEIPT + message_id)
+        return stored.decode() if stored else None
+
+
+class Reader:
+    """Claims messages through the consumer group. One thread reads; any may call `interrupt`."""
+
+    def __init__(self, mailbox: Mailbox, receiver: bool) -> None:
+        self._mailbox = mailbox
+        self._hold = Hold(mailbox.broker, mailbox.caller.session)
+        self._consumer = "owner" if receiver else self._hold.token
+        self._rereads = False
+        self._is_interrupted = False
+        # Set where the session has an owner and this is not it.
+        self.may_only_look = False
+
+    def claim(self, block: float | None = 0, *, again: bool = False, count: int = _PAGE) -> list[Message]:
+        """The next messages, waiting up to `block` seconds for one (None: for ever), and through any outage.
+
+        With `again`, and after a lost reply, it first gives all that it had claimed and not acknowledged.
+        """
+        deadline = Deadline(block)
+        self._rereads |= again
+        while True:
+            claimed = self._read(count)
+            messages = [message for message in claimed if self._is_readable(message)]
+            if claimed and not messages:
+                continue
+            if messages or self.may_only_look or self._is_interrupted or deadline.left() == 0:
+                self._is_interrupted = False
+                return messages
+            self._hold.listen([], deadline.left())
+
+    def messages(self, timeout: float | None) -> Iterator[Message]:
+        """One message at a time, each claimed only when asked for, until `timeout` quiet seconds pass."""
+        seen: set[str] = set()
+        while claimed := self.claim(timeout, count=1):
+            yield from (message for message in claimed if message.id not in seen)
+            seen.update(message.id for message in claimed)
+        if self.may_only_look:
+            yield from (message for message in self._mailbox.entries() if message.state != "undecodable")
+
+    def _read(self, count: int) -> list[Message]:
+        broker, arguments = self._mailbox.broker, (*self._mailbox.caller, self._consumer, self._hold.token)
+        failures = broker.failures
+        heard = self._hold.listen([(_READ, *arguments, count, int(self._rereads))], 0)
+        if not heard.replies:
+            self._rereads = True
+            return []
+        if failures != broker.failures and not self._rereads:  # It was sent twice, and the first may have claimed.
+            self._rereads = True
+            return self._read(count)
+        self._rereads, self.may_only_look = False, heard.replies[0] is None
+        if heard.words and not heard.replies[0]:  # A ring that came after the read must not be lost.
+            return self._read(count)
+        return [decode_message(*entry) for entry in heard.replies[0] or ()]
+
+    def _is_readable(self, message: Message) -> bool:
+        if message.state == "undecodable":
+            log.warning("set aside message %s, which can't be read: %s; see `pitasks relay`", message.id, message.why)
+            return False
+        message.acknowledge = self._mailbox.ack
+        return True
+
+    def interrupt(self) -> None:
+        """Makes a blocked `claim` return."""
+        self._is_interrupted = True
+        self._hold.ring()
+
+    def close(self) -> None:
+        self._hold.release()
+
+    def __enter__(self) -> "Reader":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

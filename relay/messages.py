@@ -1,0 +1,153 @@
+"""Messages: their stored envelope, and the text that a model reads."""
+
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import msgspec
+
+from pitasks.broker.durations import format_duration
+from pitasks.broker.identity import this_machine
+from pitasks.broker.records import Goal, Intent, Result, as_json, decode_result, own_output
+from pitasks.broker.states import KILL_LABEL
+from pitasks.machine.output import for_model, one_line
+
+MessageType = Literal["background-task-notification", "subagent_result", "subagent_ping", "task_event", "peer_message"]
+DeliveryState = Literal["waiting", "held", "submitted", "withheld", "rejected", "uncertain", "undecodable"]
+
+
+class Envelope(msgspec.Struct, kw_only=True, rename="camel", omit_defaults=True):
+    """What a sender stores. A result's text is made from the result when it is read."""
+
+    type: MessageType
+    task_id: str | None = None
+    intent: Intent
+    wake: bool
+    goal: Goal | None = None
+    text: str = ""
+    details: dict[str, Any] = {}
+
+
+class Delivery(msgspec.Struct):
+    entry: str
+    role: str | None = None
+    state: DeliveryState = "waiting"
+    why: str | None = None
+    drops: int = 0
+    intent: Intent | None = None
+    hops: int | None = None
+    reserved: bool = False
+
+
+@dataclass(kw_only=True, slots=True)
+class Message:
+    """One message for a session. Its `id` stays the same however often it is handed out."""
+
+    id: str
+    type: str
+    task_id: str | None = None
+    text: str = ""
+    details: dict[str, Any] = field(default_factory=dict)
+    intent: Intent = "nextTurn"
+    wake: bool = False
+    goal: Goal | None = None
+    result: Result | None = None
+    state: DeliveryState = "waiting"
+    why: str | None = None
+    drops: int = 0
+    # Set by a look: a blocking wait has it.
+    reserved: bool = False
+    # Its stream entry, which starts with the time at which it was sent.
+    entry: str = ""
+    acknowledge: Callable[[list[str]], object] | None = field(default=None, repr=False, compare=False)
+
+    def ack(self) -> None:
+        """Call this once the message is in your conversation. Until then it may be handed out again."""
+        if self.acknowledge:
+            self.acknowledge([self.id])
+
+    @property
+    def sent_at(self) -> int:
+        return int(self.entry.partition("-")[0] or 0)
+
+
+def decode_message(id: bytes, envelope: bytes, delivery: bytes, result: bytes | None) -> Message:
+    """One that can't be read comes back in the state `undecodable`, with the cause."""
+    progress = msgspec.json.decode(delivery, type=Delivery)
+    message = Message(id=id.decode(errors="replace"), type="unknown", entry=progress.entry, drops=progress.drops)
+    try:
+        sent = msgspec.json.decode(envelope, type=Envelope)
+        if progress.role == "result" and result is None:
+            raise ValueError("its task has expired")
+        message.result = decode_result(result) if result else None
+    except ValueError as error:
+        message.state, message.why = "undecodable", one_line(str(error))
+        return message
+    message.type, message.task_id, message.goal = sent.type, sent.task_id, sent.goal
+    message.state, message.why, message.reserved = progress.state, progress.why, progress.reserved
+    message.intent = progress.intent or sent.intent
+    message.wake = sent.wake and message.intent != "nextTurn"
+    message.text = result_text(message.result) if message.result else sent.text
+    message.details = {**sent.details, **({"taskId": sent.task_id} if sent.task_id else {})}
+    if message.result:
+        message.details["result"] = {**as_json(message.result), "output": None}
+    if progress.hops:
+        message.details["hops"] = progress.hops
+    return message
+
+
+def wrapped(headline: str, body: str, tag: Literal["task-output", "peer-message"] = "task-output") -> str:
+    """Our own line, then someone else's text in a wrapper that it can't close."""
+    body = for_model(body).strip("\n")
+    return f"{headline}\n<{tag}>\n{body}\n</{tag}>" if body else headline
+
+
+def task_label(task_id: str, name: str) -> str:
+    noun = "subagent" if task_id.startswith("a") else "task"
+    return f"{noun} {task_id} {msgspec.json.encode(one_line(name, 80)).decode()}"
+
+
+def result_text(result: Result) -> str:
+    """A result, or a result so far, as a model reads it."""
+    return wrapped(headline(result), own_output(result))
+
+
+def headline(result: Result) -> str:
+    """One line: which task, how it ended, where, and anything else that its reader must know."""
+    label = task_label(result.id, result.name)
+    if result.kill_origin:
+        opening = f"{KILL_LABEL[result.kill_origin]}: {label}" + " was cancelled" * (result.state == "cancelled")
+    else:
+        opening = f"{label[0].upper()}{label[1:]} {_ENDINGS[result.state]}"
+    if result.started_at and result.ended_at:
+        opening += f" after {format_duration((result.ended_at - result.started_at) / 1000)}"
+    if result.host and result.host != this_machine().host:
+        opening += f" on {one_line(result.host)}"
+    facts = [opening + _cause(result), result.error, result.note]
+    if result.denied:
+        facts.append(f"denied calls: {', '.join(result.denied)}")
+    if result.usage and result.usage.cost is not None:
+        facts.append(f"cost ${result.usage.cost:.4f}")
+    return "; ".join(one_line(fact, 1000) for fact in facts if fact) + "."
+
+
+_ENDINGS = {
+    "queued": "is queued",
+    "running": "is running",
+    "completed": "completed",
+    "failed": "failed",
+    "timed-out": "timed out",
+    "idle": "was stopped as idle",
+    "lost": "was lost",
+    "killed": "was killed",
+    "cancelled": "was cancelled",
+}
+
+
+def _cause(result: Result) -> str:
+    if result.kill_origin or result.state not in ("completed", "failed"):
+        return ""
+    if result.signal:
+        return f" with signal {result.signal} ({signal.strsignal(result.signal)})"
+    return f" with exit code {result.exit_code}" if result.exit_code is not None and result.kind == "shell-task" else ""

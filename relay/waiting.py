@@ -1,0 +1,132 @@
+"""A blocking wait. It reserves each result's message, so that its own reply is the only delivery."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from pitasks.broker.connection import Broker
+from pitasks.broker.durations import format_duration
+from pitasks.broker.errors import BrokerDown, SessionEnded
+from pitasks.broker.holds import WORDS_AT_ONCE, Deadline, Hold
+from pitasks.broker.records import Result, decode_result
+from pitasks.broker.scripts import Command, Script
+from pitasks.broker.sessions import Caller
+from pitasks.broker.tasks import batches
+from pitasks.relay.mailbox import Mailbox, ack_commands
+
+# take: reserve the results. look: reserve nothing. -ready: a task's ready line counts as its result.
+# follow: look, and wake at new output too.
+Mode = Literal["take", "take-ready", "look", "look-ready", "follow"]
+
+_WAIT = Script("wait")
+
+
+class Waiting:
+    """Use it in a `with`: what is not acknowledged by the end is released, and arrives as a message after all."""
+
+    def __init__(
+        self, broker: Broker, caller: Caller, ids: Iterable[str], mode: Mode = "take", *, pingable: bool = False
+    ) -> None:
+        self.pending = dict.fromkeys(ids)
+        # Results that this wait has reserved.
+        self.reserved: set[str] = set()
+        # Results that the host already has as a message. A model's wait should only point to these.
+        self.submitted: set[str] = set()
+        self.was_pinged = False
+        self.is_closed = False
+        self._caller, self._mode, self._pingable = caller, mode, pingable
+        self._hold = Hold(broker, caller.session)
+        self._arrived: list[Result] = []
+        self._is_registered = False
+        self._is_interrupted = False
+        self._may_have_more = False
+
+    def poll(self, seconds: float | None) -> list[Result]:
+        """The results that arrive within one short wait. The first call makes the reservations."""
+        first: list[Command] = []
+        if not self._is_registered:
+            arguments = (*self._caller, self._hold.token, self._mode, int(self._pingable))
+            first = [(_WAIT, *arguments, *batch) for batch in batches(list(self.pending))]
+        replies, words, self._is_registered = self._hold.listen(first, seconds)
+        for reserved, submitted in replies:
+            self.reserved.update(map(bytes.decode, reserved))
+            self.submitted.update(map(bytes.decode, submitted))
+        self._may_have_more = len(words) == WORDS_AT_ONCE
+        self.was_pinged |= b"ping" in words
+        arrived, self._arrived = self._arrived, []
+        for result in (decode_result(word) for word in words if word.startswith(b"{")):
+            if self.pending.pop(result.id, False) is None:
+                arrived.append(result)
+        return arrived
+
+    def reserve(self) -> None:
+        """Makes the reservations now, ahead of `results`."""
+        self._arrived = self.poll(0)
+
+    def results(self, timeout: float | None = None) -> Iterator[Result]:
+        """Each result as it comes. Raises `TimeoutError`; ends early at a ping or an `interrupt`."""
+        for arrived in self.rounds(timeout):
+            yield from arrived
+
+    def rounds(self, timeout: float | None = None) -> Iterator[list[Result]]:
+        """Like `results`, with those that came together in one list."""
+        deadline = Deadline(timeout)
+        if self._arrived:
+            arrived, self._arrived = self._arrived, []
+            yield arrived
+        while self.pending and not (self.was_pinged or self._is_interrupted):
+            seconds = deadline.left()
+            if arrived := self.poll(seconds):
+                yield arrived
+            if seconds == 0 and self.pending and not self._may_have_more:
+                count = len(self.pending)
+                which = f"task {next(iter(self.pending))} has" if count == 1 else f"{count} tasks have"
+                raise TimeoutError(f"{which} not ended after {format_duration(timeout or 0)}; nothing was stopped")
+
+    def interrupt(self) -> None:
+        """Ends `results`, from another thread."""
+        self._is_interrupted = True
+        self._hold.ring()
+
+    def submit(self, results: Iterable[Result]) -> list[str]:
+        """For a host with a transcript, in place of `ack`: notes that the reply carries these results.
+
+        Returns their messages' ids. Its receiver acknowledges them once it sees the reply placed.
+        """
+        ids = self._message_ids(results)
+        answers = Mailbox(self._hold.broker, self._caller, self._hold.token).mark(ids, "submitted")
+        return [message_id for message_id, answer in zip(ids, answers, strict=True) if answer == "ok"]
+
+    def _message_ids(self, results: Iterable[Result]) -> list[str]:
+        return [f"{'result' if one.outcome else 'ready'}-{one.id}" for one in results if one.id in self.reserved]
+
+    def ack(self, results: Iterable[Result]) -> None:
+        """Call once the results are in the conversation. Those that this wait only looked at are left alone."""
+        self._acknowledge(results, release=False)
+
+    def close(self, placed: Iterable[Result] = ()) -> None:
+        """Acknowledges `placed` and releases the rest, in one round trip."""
+        self._acknowledge(placed, release=True)
+        self.is_closed = True
+
+    def _acknowledge(self, results: Iterable[Result], *, release: bool) -> None:
+        placed = [result for result in results if result.id in self.reserved]
+        commands = ack_commands(self._caller, self._message_ids(placed))
+        for result in placed:
+            result.status = "terminal" if result.outcome else result.status
+        while True:
+            try:
+                if release:
+                    self._hold.release(commands)
+                elif commands:
+                    self._hold.broker.pipeline(commands)
+                return
+            except SessionEnded:  # The mailbox went with the incarnation, so there is nothing to acknowledge.
+                return
+            except BrokerDown:  # Giving up would deliver the result a second time.
+                continue
+
+    def __enter__(self) -> "Waiting":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._hold.release()

@@ -1,0 +1,56 @@
+import os
+
+import pytest
+
+import pitasks
+from pitasks import admin
+from tests.parts import Server, Worker
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """Every test has its own state folder, and none of the caller's settings."""
+    for name in [name for name in os.environ if name.startswith("PITASKS_")]:
+        monkeypatch.delenv(name)
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("PITASKS_HOME", str(folder))
+    yield folder
+    if (folder / "broker").exists():
+        monkeypatch.setenv("PITASKS_HOME", str(folder))
+        monkeypatch.delenv("PITASKS_URL", raising=False)
+        (folder / "config.toml").unlink(missing_ok=True)
+        admin.down(force=True)
+
+
+@pytest.fixture
+def server(home, monkeypatch):
+    """A real server with no worker. PITASKS_URL names it."""
+    with Server("--appendonly", "yes") as started:
+        monkeypatch.setenv("PITASKS_URL", started.url)
+        yield started
+
+
+@pytest.fixture
+def start_worker(server):
+    """Starts a worker: `start_worker("gpu", "--slots", 2, env={"PITASKS_MACHINE": "big"})`."""
+    workers = []
+
+    def start(*arguments, url=None, **options):
+        workers.append(Worker(url or server.url, *arguments, **options))
+        return workers[-1]
+
+    yield start
+    for worker in workers:
+        worker.close()
+
+
+@pytest.fixture
+def worker(start_worker):
+    return start_worker()
+
+
+@pytest.fixture
+def session(worker):
+    """An owned session on a real server with a real worker."""
+    with pitasks.Session() as opened:
+        yield opened

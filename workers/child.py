@@ -1,0 +1,141 @@
+"""A task's main process and its pipes, on the event loop."""
+
+import asyncio
+import contextlib
+import os
+import threading
+from collections.abc import Callable
+
+from pitasks.broker.logs import Channel
+from pitasks.machine import linux
+from pitasks.machine.spawn import spawn
+
+_READ_BYTES = 64 * 1024
+# A pipe holds at most this much unless its writer enlarged it, and one that a leftover keeps filling never empties.
+_READS_TO_DRAIN = 64
+_EMPTY_INPUT = os.open(os.devnull, os.O_RDONLY)
+
+
+class Child:
+    __slots__ = ("_exit", "_loop", "_on_exit", "_on_output", "_stdin", "_unwritten", "outputs", "pid", "status")
+
+    def __init__(
+        self, loop: asyncio.AbstractEventLoop, on_output: Callable[[Channel, bytes], None], on_exit: Callable[[], None]
+    ) -> None:
+        self._loop, self._on_output, self._on_exit = loop, on_output, on_exit
+        self.pid = 0
+        # The exit code, or minus the signal. None while it runs.
+        self.status: int | None = None
+        self.outputs: dict[int, Channel] = {}
+        self._stdin: int | None = None
+        # Each is written in turn; an empty one closes stdin.
+        self._unwritten: list[memoryview] = []
+
+    def start(
+        self, task_id: str, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes], *, split: bool, stdin: bool
+    ) -> None:
+        its_ends: list[int] = []
+        try:
+            for channel in ("out", "err") if split else ("out",):
+                ours, theirs = os.pipe()
+                its_ends.append(theirs)
+                self.outputs[ours] = channel  # type: ignore[assignment]
+            stdio = (_EMPTY_INPUT, its_ends[0], its_ends[-1])
+            if stdin:
+                theirs, self._stdin = os.pipe()
+                its_ends.append(theirs)
+                os.set_blocking(self._stdin, False)
+                stdio = (theirs, *stdio[1:])
+            self.pid = spawn(task_id, argv, cwd, env, stdio)
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            for descriptor in its_ends:
+                os.close(descriptor)
+        for descriptor in self.outputs:
+            os.set_blocking(descriptor, False)
+            self._loop.add_reader(descriptor, self._read, descriptor)
+        self._watch_for_exit()
+
+    def _watch_for_exit(self) -> None:
+        self._exit = linux.exit_descriptor(self.pid)
+        if self._exit is not None:
+            self._loop.add_reader(self._exit, self._reap)
+            return
+
+        def wait() -> None:
+            self._loop.call_soon_threadsafe(self._exited, os.waitpid(self.pid, 0)[1])
+
+        threading.Thread(target=wait, daemon=True).start()
+
+    def _reap(self) -> None:
+        assert self._exit is not None
+        self._loop.remove_reader(self._exit)
+        os.close(self._exit)
+        self._exited(os.waitpid(self.pid, 0)[1])
+
+    def _exited(self, wait_status: int) -> None:
+        self.status = os.waitstatus_to_exitcode(wait_status)
+        self.drain()
+        self._on_exit()
+
+    def _read(self, descriptor: int) -> bool:
+        """False once there is nothing more to read for now."""
+        try:
+            data = os.read(descriptor, _READ_BYTES)
+        except BlockingIOError:
+            return False
+        if data:
+            self._on_output(self.outputs[descriptor], data)
+        else:
+            self._close_output(descriptor)
+        return bool(data)
+
+    def drain(self) -> None:
+        for descriptor in list(self.outputs):
+            for _ in range(_READS_TO_DRAIN):
+                if descriptor not in self.outputs or not self._read(descriptor):
+                    break
+
+    def write(self, data: bytes) -> None:
+        """Never blocks. Empty data closes stdin, after what came before it."""
+        if self._stdin is not None:
+            self._unwritten.append(memoryview(data))
+            self._loop.add_writer(self._stdin, self._write_some)
+            self._write_some()
+
+    @property
+    def has_unwritten_input(self) -> bool:
+        return bool(self._unwritten)
+
+    def _write_some(self) -> None:
+        assert self._stdin is not None
+        with contextlib.suppress(BlockingIOError):
+            try:
+                while self._unwritten and self._unwritten[0]:
+                    rest = self._unwritten[0][os.write(self._stdin, self._unwritten[0]) :]
+                    self._unwritten[:1] = [rest] if rest else []
+            except BrokenPipeError:
+                pass
+            if self._unwritten:
+                self._close_stdin()
+            else:
+                self._loop.remove_writer(self._stdin)
+
+    def _close_output(self, descriptor: int) -> None:
+        del self.outputs[descriptor]
+        self._loop.remove_reader(descriptor)
+        os.close(descriptor)
+
+    def _close_stdin(self) -> None:
+        if self._stdin is not None:
+            self._loop.remove_writer(self._stdin)
+            os.close(self._stdin)
+            self._stdin = None
+            self._unwritten.clear()
+
+    def close(self) -> None:
+        for descriptor in list(self.outputs):
+            self._close_output(descriptor)
+        self._close_stdin()

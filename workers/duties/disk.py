@@ -1,0 +1,65 @@
+"""Keeps a worker's disk within bounds: ended tasks' logs, the ids that it has run, and launchers' environments."""
+
+import contextlib
+import os
+import time
+from collections import defaultdict
+from pathlib import Path
+
+from pitasks.broker import fleet, keys, limits
+from pitasks.broker.connection import Broker
+from pitasks.environment import environment_folder
+from pitasks.workers.supervisor import Supervisor
+
+_SWEEP_SECONDS = 600
+_SWEEP_AFTER_BYTES = 64 * limits.MIB
+_RETENTION_SECONDS = limits.RETENTION_MS / 1000
+
+
+class DiskKeeper:
+    def __init__(self, broker: Broker, supervisor: Supervisor) -> None:
+        self._broker, self._supervisor = broker, supervisor
+        self._next_sweep = 0.0
+        self._bytes_at_sweep = 0
+
+    def tend(self) -> None:
+        written = self._supervisor.ended_log_bytes
+        if time.monotonic() < self._next_sweep and written - self._bytes_at_sweep < _SWEEP_AFTER_BYTES:
+            return
+        options = self._supervisor.options
+        trim_logs(self._broker, options.folder("logs"))
+        delete_older_than(options.folder("ran"), _RETENTION_SECONDS + 86400)
+        trim_environments(self._broker, environment_folder(options.address))
+        self._next_sweep, self._bytes_at_sweep = time.monotonic() + _SWEEP_SECONDS, written
+
+
+def trim_logs(broker: Broker, folder: Path, budget: int = limits.DISK_LOG_BUDGET) -> None:
+    """Drops ended tasks' logs, oldest first, while they are over the budget or past retention."""
+    running = {task_id for worker in fleet.list_workers(broker) for task_id in fleet.held_tasks(broker, worker.name)}
+    files: dict[str, list[tuple[float, int, str]]] = defaultdict(list)
+    for entry in os.scandir(folder):
+        task_id = entry.name.partition(".")[0]
+        with contextlib.suppress(FileNotFoundError):
+            if task_id not in running:
+                files[task_id].append((entry.stat().st_mtime, entry.stat().st_blocks * 512, entry.path))
+    total = sum(size for segments in files.values() for _, size, _ in segments)
+    for segments in sorted(files.values(), key=max):
+        if total <= budget and max(segments)[0] > time.time() - _RETENTION_SECONDS:
+            return
+        for _, size, path in segments:
+            Path(path).unlink(missing_ok=True)
+            total -= size
+
+
+def trim_environments(broker: Broker, folder: Path) -> None:
+    """They hold secrets, so they go soon after their last use, unless a task that has not started may need one."""
+    has_waiting_tasks = broker.call("EXISTS", keys.BLOCKED) or any(queue.queued for queue in fleet.list_queues(broker))
+    if not has_waiting_tasks:
+        delete_older_than(folder, _SWEEP_SECONDS)
+
+
+def delete_older_than(folder: Path, seconds: float) -> None:
+    for entry in os.scandir(folder):
+        with contextlib.suppress(FileNotFoundError):
+            if entry.stat().st_mtime < time.time() - seconds:
+                os.unlink(entry.path)

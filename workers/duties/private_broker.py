@@ -1,0 +1,70 @@
+"""The private worker's care for its server: it restarts one that died, and stops both when nothing needs them."""
+
+import fcntl
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+from pitasks.broker import fleet, keys, schedules
+from pitasks.broker.connection import Broker
+from pitasks.broker.embedded import Embedded
+from pitasks.broker.identity import Process, this_machine
+from pitasks.workers.service import Service
+
+IDLE_SECONDS = 1800.0
+
+
+class PrivateBroker:
+    def __init__(self, broker: Broker, service: Service) -> None:
+        self._broker, self._service = broker, service
+        self._embedded = Embedded(Path(os.environ["PITASKS_DAEMON"]))
+        self._idle_seconds = float(os.environ.get("PITASKS_IDLE_SECONDS") or IDLE_SECONDS)
+        self._last_needed = self._last_look = time.monotonic()
+        self._launches: bytes | None = None
+        self._server: Process | None = None
+
+    def tend(self) -> None:
+        if not self._embedded.folder.exists():
+            self._leave_with_the_folder()
+            return
+        self._embedded.revive(worker=False)
+        if not (self._server and self._server.is_alive()):
+            info = self._broker.call("INFO", "server").decode()
+            self._server = Process.of(int(info.partition("process_id:")[2].split()[0]))
+        now = time.monotonic()
+        if self._service.draining or now - self._last_look < self._idle_seconds / 60:
+            return
+        self._last_look = now
+        if self._is_needed():
+            self._last_needed = now
+        elif now - self._last_needed >= self._idle_seconds:
+            self._stop_if_still_idle()
+
+    def _is_needed(self) -> bool:
+        launches, self._launches = self._launches, self._broker.call("GET", keys.SEQUENCE)
+        return bool(
+            launches != self._launches
+            or self._broker.call("EXISTS", keys.OWNERS + this_machine().id)
+            or schedules.any_active(self._broker)
+            or fleet.unfinished_count(self._broker)
+            or any(not worker.embedded for worker in fleet.list_workers(self._broker))
+        )
+
+    def _stop_if_still_idle(self) -> None:
+        with self._embedded.stopping(on_purpose=False):
+            # With writes paused no launch can slip in after the last look. Its client starts a new server instead.
+            self._broker.call("CLIENT", "PAUSE", 2000, "WRITE")
+            if self._is_needed():
+                self._broker.call("CLIENT", "UNPAUSE")
+                return
+            self._embedded.stop_server()
+            fcntl.flock(sys.stdin, fcntl.LOCK_UN)
+            os._exit(0)
+
+    def _leave_with_the_folder(self) -> None:
+        """Someone deleted the state folder, so no command can reach or stop these two any more."""
+        self._service.supervisor.loop.call_soon_threadsafe(self._service.drain, "cancel")
+        if self._server and self._server.is_alive():
+            os.kill(self._server.pid, signal.SIGKILL)

@@ -1,0 +1,77 @@
+"""The small parent of a worker's loop. Each of the two cleans up if the other dies."""
+
+import contextlib
+import logging
+import os
+import signal
+import sys
+import traceback
+
+from pitasks.broker.connection import Broker
+from pitasks.broker.errors import PitasksError
+from pitasks.machine import linux
+from pitasks.workers.options import Options
+
+log = logging.getLogger("pitasks.worker")
+FAILED = 125
+
+
+def guard(options: Options) -> int:
+    """Runs a worker until it is drained. Returns its exit code, or minus the signal that killed it."""
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    log.setLevel(logging.INFO)
+    os.chdir("/")
+    adopter = os.getpid() if linux.adopt_orphans() else None
+    # A byte on the lifeline is a request to stop. Its end means that this process has died.
+    lifeline, our_end = os.pipe()
+
+    def pass_on(*_: object) -> None:
+        os.write(our_end, b"!")
+
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, pass_on)
+    loop_pid = os.fork()
+    if loop_pid == 0:
+        os.close(our_end)
+        os._exit(_be_the_loop(options, lifeline, adopter))
+    while (ended := os.wait())[0] != loop_pid:
+        pass
+    code = os.waitstatus_to_exitcode(ended[1])
+    if code not in (0, FAILED):
+        _clean_up(options)
+    os.close(lifeline)
+    os.close(our_end)
+    return code
+
+
+def _be_the_loop(options: Options, lifeline: int, adopter: int | None) -> int:
+    try:
+        os.setsid()  # A signal to the whole process group can't take both.
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, signal.SIG_IGN)
+        from pitasks.workers.loop import serve
+
+        serve(options, lifeline, adopter)
+    except PitasksError as error:
+        print(f"pitasks-worker: {error}", file=sys.stderr, flush=True)
+        return FAILED
+    except BaseException:
+        traceback.print_exc()
+        return 1
+    return 0
+
+
+def _clean_up(options: Options) -> None:
+    from pitasks.machine.processes import kill_descendants
+    from pitasks.workers.recovery import recover
+
+    log.error("the worker's loop died; stopping its tasks")
+    kill_descendants(1.0)
+    try:
+        recover(Broker(options.address), options)
+    except PitasksError as error:
+        log.error("this machine's next worker will report its tasks: %s", error)
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass

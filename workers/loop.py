@@ -1,0 +1,83 @@
+"""The process that does a worker's work: its event loop, its signals and its duties."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import resource
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+from pitasks.broker.connection import Broker
+from pitasks.broker.errors import BrokerError
+from pitasks.broker.fleet import queue_label
+from pitasks.broker.safety import unsafe_reasons
+from pitasks.broker.scripts import Script
+from pitasks.workers.duties import Duties
+from pitasks.workers.mirror import Mirror
+from pitasks.workers.options import Options
+from pitasks.workers.service import Service
+from pitasks.workers.supervisor import Supervisor
+
+log = logging.getLogger("pitasks.worker")
+_DESCRIPTORS = 65536
+_THREADS = 256
+
+
+def serve(options: Options, lifeline: int, adopter: int | None) -> None:
+    broker = Broker(options.address)
+    if not options.embedded:
+        for reason in unsafe_reasons(broker):
+            raise BrokerError(f"refusing to work for {options.address}: {reason}")
+        broker.call(Script("touch"))  # Like every script, it refuses a newer format.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):  # Each task takes two or more.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_DESCRIPTORS, hard % 2**63)), hard))
+    _keep_descriptors_from_tasks()
+    asyncio.new_event_loop().run_until_complete(_serve(options, broker, lifeline, adopter))
+
+
+def _keep_descriptors_from_tasks() -> None:
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        with contextlib.suppress(OSError):
+            os.set_inheritable(descriptor, descriptor <= 2)
+
+
+async def _serve(options: Options, broker: Broker, lifeline: int, adopter: int | None) -> None:
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+    plan = options.new_plan()
+    service = Service(Supervisor(options, plan, Mirror(broker, plan), adopter))
+    _StopRequests(service, lifeline)
+    log.info("worker %s serves %s on %s", plan.name, ", ".join(map(queue_label, plan.queues)), options.address)
+    gc.freeze()
+    with Duties(broker, service):
+        await service.run()
+
+
+class _StopRequests:
+    """The first request drains and the second cancels. One signal sent to both processes counts once."""
+
+    def __init__(self, service: Service, lifeline: int) -> None:
+        self._service, self._lifeline = service, lifeline
+        self._direct = self._passed_on = 0
+        loop = asyncio.get_running_loop()
+        loop.add_reader(lifeline, self._from_guardian)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, self._from_signal)
+
+    def _from_signal(self) -> None:
+        self._direct += 1
+        self._obey()
+
+    def _from_guardian(self) -> None:
+        if requests := os.read(self._lifeline, 64):
+            self._passed_on += len(requests)
+            self._obey()
+            return
+        asyncio.get_running_loop().remove_reader(self._lifeline)
+        host = self._service.supervisor.plan.host
+        self._service.abandon(f"its worker on {host} was killed, so how the task would have ended is unknown")
+
+    def _obey(self) -> None:
+        self._service.drain("drain" if max(self._direct, self._passed_on) == 1 else "cancel")

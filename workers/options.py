@@ -1,0 +1,52 @@
+"""How a worker is set up."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from pitasks.broker import settings
+from pitasks.broker.address import Address
+from pitasks.broker.fleet import Plan
+from pitasks.broker.identity import digest, new_token, this_machine
+from pitasks.broker.version import VERSION
+
+OWN_SLOTS = 256
+AGENT_SLOTS = 16
+
+
+@dataclass(frozen=True)
+class Options:
+    address: Address
+    # Shared queues. Its machine's own are always served.
+    queues: tuple[str, ...] = ("default",)
+    name: str | None = None
+    # One cap for all tasks. Too low, and tasks queue behind slow ones; too high, and they fight for the machine.
+    slots: int | None = None
+    # Too short, and a stall loses its tasks; too long, and a vanished machine's tasks look alive for that long.
+    lease: float = 30.0
+    pass_env: tuple[str, ...] = ()
+    embedded: bool = False
+
+    def new_plan(self) -> Plan:
+        """Each start has a name of its own, which is also the token that fences its outcomes."""
+        machine = this_machine()
+        return Plan(
+            name=f"{self.name or machine.host}.{new_token()[:8]}",
+            host=machine.host,
+            machine=machine.id,
+            user=machine.user,
+            pid=os.getpid(),
+            version=VERSION,
+            queues=list(dict.fromkeys([machine.queue, machine.host, *self.queues])),
+            own=self.slots or OWN_SLOTS,
+            shell=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
+            agent=AGENT_SLOTS,
+            one_cap=bool(self.slots),
+            lease=self.lease,
+            log_dir=str(self.folder("logs")),
+            embedded=self.embedded,
+        )
+
+    def folder(self, use: str) -> Path:
+        """Local state that belongs to this broker."""
+        return settings.private_dir("workers", digest(str(self.address), this_machine().id)[:12], use)

@@ -1,0 +1,67 @@
+"""Clears up after a worker of this machine that died: its processes, and the outcomes that it had not sent."""
+
+import contextlib
+import logging
+from functools import partial
+
+import msgspec
+
+from pitasks.broker import fleet, limits, tasks
+from pitasks.broker.connection import Broker
+from pitasks.broker.errors import BrokerError
+from pitasks.broker.identity import this_machine
+from pitasks.broker.logs import Channel
+from pitasks.broker.records import Ending
+from pitasks.machine.logfile import log_prefix, read_log, sizes_on_disk
+from pitasks.machine.output import excerpt
+from pitasks.workers.journal import Entry, Finished, Started, abandoned_journals, delete_journal
+from pitasks.workers.options import Options
+from pitasks.workers.reports import finish_command, log_command
+
+log = logging.getLogger("pitasks.worker")
+
+
+def recover(broker: Broker, options: Options) -> None:
+    """A journal stays until Redis has all of it, so this can be tried again."""
+    for path, entries in abandoned_journals(options.folder("journals")):
+        worker, held = path.stem, []
+        with contextlib.suppress(BrokerError):
+            held = fleet.held_tasks(broker, worker)
+        finished = {entry.id: entry for entry in entries if isinstance(entry, Finished)}
+        _stop_leftovers(entries, held, set(finished))
+        _report(broker, worker, finished, str(options.folder("logs")))
+        broker.call(fleet.DISMISS, worker, "")
+        delete_journal(path)
+        log.warning("cleared up after worker %s, which died", worker)
+
+
+def _stop_leftovers(entries: list[Entry], held: list[str], finished: set[str]) -> None:
+    from pitasks.machine.processes import Target, stop_now
+
+    mains = {entry.id: entry.main for entry in entries if isinstance(entry, Started)}
+    unfinished = {*mains, *held} - finished
+    stop_now([Target(task_id, mains.get(task_id), kill_after=0.3, give_up_after=1.5) for task_id in unfinished])
+
+
+def _report(broker: Broker, worker: str, finished: dict[str, Finished], log_dir: str) -> None:
+    held, sizes = fleet.held_tasks(broker, worker), sizes_on_disk(log_dir)
+    for task_id, details in zip(held, tasks.look(broker, held), strict=True):
+        prefixes: dict[Channel, str] = {name: log_prefix(log_dir, task_id, name) for name in ("out", "err")}
+        used = {name: prefix for name, prefix in prefixes.items() if sizes.get(prefix)}
+        for channel, prefix in used.items():
+            with contextlib.suppress(BrokerError):  # A full Redis refuses logs, but takes the outcome.
+                broker.call(*log_command(worker, task_id, channel, partial(read_log, prefix), 0, sizes[prefix]))
+        done = finished.get(task_id)
+        if done is None:
+            parts = [
+                excerpt(partial(read_log, one), sizes[one], limits.OUTPUT_BYTES // len(used)) for one in used.values()
+            ]
+            ending = Ending(
+                output="".join(text for text, _ in parts),
+                dropped_bytes=sum(dropped for _, dropped in parts),
+                error=f"its worker on {this_machine().host} died, so how the task ended is unknown",
+                usage=details.result.usage if details else None,
+            )
+            stored = msgspec.Raw(msgspec.json.encode(ending))
+            done = Finished(task_id, "lost", stored, sizes.get(prefixes["out"], 0), sizes.get(prefixes["err"], 0))
+        broker.call(*finish_command(worker, "", done))

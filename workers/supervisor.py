@@ -1,0 +1,255 @@
+"""The tasks that a worker holds: it starts them, passes on orders, and gets their output and outcomes to Redis."""
+
+import asyncio
+import logging
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from hiredis import ReplyError
+
+from pitasks.broker.connection import Broker
+from pitasks.broker.errors import BrokerDown
+from pitasks.broker.fleet import Plan
+from pitasks.broker.logs import Channel
+from pitasks.broker.records import Spec, State, Stop, decode_state
+from pitasks.broker.scripts import Command, Script
+from pitasks.broker.wire import explain
+from pitasks.machine.linux import Orphans
+from pitasks.workers.journal import Entry, Finished, Journal, RanIds, Started
+from pitasks.workers.link import Link, OnReply
+from pitasks.workers.options import Options
+from pitasks.workers.reports import finish_command, log_command
+from pitasks.workers.run import Run
+from pitasks.workers.task_environment import Environments
+
+if TYPE_CHECKING:
+    from pitasks.machine.processes import Stopper
+    from pitasks.workers.mirror import Mirror
+
+log = logging.getLogger("pitasks.worker")
+_ORDERS = Script("orders")
+# How far behind its task the log in Redis, and RQ's view, may be.
+_FLUSH_SECONDS = 0.05
+_RETRY_SECONDS = 1.0
+_decode_spec = msgspec.msgpack.Decoder(Spec).decode
+
+
+class Supervisor:
+    def __init__(self, options: Options, plan: Plan, mirror: "Mirror | None", guardian: int | None) -> None:
+        self.options, self.plan, self.mirror = options, plan, mirror
+        self.loop = asyncio.get_running_loop()
+        # For threads. The loop uses the link.
+        self.broker = Broker(options.address)
+        self.environments = Environments(options)
+        self.orphans = Orphans(guardian)
+        self.journal = Journal(options.folder("journals"), plan.name)
+        self.ran = RanIds(options.folder("ran"))
+        self.runs: dict[str, Run] = {}
+        # Outcomes that Redis has not confirmed.
+        self.outbox: dict[str, tuple[Run, Finished]] = {}
+        self.ended_log_bytes = 0
+        # Set whenever a task leaves, for a worker that is draining.
+        self.changed = asyncio.Event()
+        self.link: Link | None = None
+        self.link_token = ""
+        self.is_in_contact = lambda: False
+        self._linked_at = 0
+        self._new: list[Run] = []
+        self._unflushed: set[Run] = set()
+        self._flushing: set[tuple[str, Channel]] = set()
+        self._flush_timer: asyncio.TimerHandle | None = None
+
+    @cached_property
+    def stopper(self) -> "Stopper":
+        from pitasks.machine.processes import Stopper
+
+        return Stopper()
+
+    async def call(self, command: Command) -> Any:
+        """One try. Raises `BrokerDown` while Redis is away."""
+        if self.link is None:
+            raise BrokerDown("the worker is not connected")
+        return await self.link.call(command)
+
+    def send(self, command: Command, on_reply: OnReply | None = None) -> None:
+        """One try, ahead of any outcome that is reported later. Dropped while Redis is away."""
+        if self.link:
+            self.link.send((command, on_reply))
+
+    # Taking tasks.
+
+    def resume(self, link: Link, token: str, server_time: int, held: set[str]) -> None:
+        """On a new link: brings what this worker does in line with what the broker says that it holds."""
+        self.link, self.link_token, self._linked_at = link, token, server_time
+        self.ran.unload()
+        self._flushing.clear()
+        for task_id in list(self.outbox):
+            self._send_outcome(task_id)
+        for task_id in held | self.runs.keys():
+            self.ask_for_orders(task_id)
+        self._unflushed.update(self.runs.values())
+        self._flush()
+
+    def take(self, claimed: list[Any]) -> None:
+        # After a freeze the claim may be older than the lease, and the task already reported as lost.
+        if claimed and self.is_in_contact():
+            for index in range(0, len(claimed), 3):
+                self._start(decode_state(claimed[index]), claimed[index + 1], claimed[index + 2])
+
+    def _start(self, state: State, stored_spec: bytes, own_env: bytes | None) -> None:
+        if state.id in self.runs or state.id in self.outbox:
+            return
+        refusal = state.stop
+        try:
+            spec = _decode_spec(stored_spec)
+            run = _run_class(spec)(self, state, spec, own_env)
+            if int(state.created_at) <= self._linked_at and self.ran.has(state.id, int(state.created_at)):
+                refusal = Stop(
+                    "lost", why="it had already been run here, and Redis has lost the record of how it ended"
+                )
+            elif not refusal:
+                self.ran.add(state.id)
+        except Exception as error:
+            run = Run(self, state, Spec(cwd=b"", machine=""), None)
+            refusal = Stop("failed", why=f"can't start on {self.plan.host}: {error}")
+        self.runs[state.id] = run
+        self._new.append(run)
+        self._flush_soon()
+        run.start(refusal)
+        if state.has_input:
+            self.ask_for_orders(state.id)
+
+    def ask_for_orders(self, task_id: str) -> None:
+        """An order only names a task. What to do is read here, so a lost or repeated one does no harm."""
+        if task_id not in self.outbox:
+            run = self.runs.get(task_id)
+            had = run.inputs_had if run else 0
+            self.send((_ORDERS, self.plan.name, task_id, had, int(bool(run))), partial(self._obey, task_id))
+
+    def _obey(self, task_id: str, reply: Any) -> None:
+        run = self.runs.get(task_id)
+        if isinstance(reply, ReplyError):
+            self.loop.call_later(_RETRY_SECONDS, self.ask_for_orders, task_id)
+        elif reply is None:
+            if run:
+                log.warning("task %s is no longer this worker's, so it is being stopped", task_id)
+                run.stop(Stop("lost"), grace=1.0)
+        elif run:
+            state, inputs = decode_state(reply[0]), reply[3]
+            for data in inputs[run.inputs_had - state.inputs_gone :]:
+                run.receive_input(data)
+            if inputs:
+                self.ask_for_orders(task_id)  # Lets Redis drop them.
+            if state.stop:
+                run.stop(state.stop)
+        elif reply[1]:
+            self.take(reply[:3])
+
+    # Output and bookkeeping, in batches.
+
+    def needs_flush(self, run: Run) -> None:
+        self._unflushed.add(run)
+        self._flush_soon()
+
+    def _flush_soon(self) -> None:
+        if self._flush_timer is None:
+            self._flush_timer = self.loop.call_later(_FLUSH_SECONDS, self._flush)
+
+    def _flush(self) -> None:
+        self._flush_timer = None
+        new, self._new = self._new, []
+        for run in new:
+            if run.id in self.runs:
+                self._note_long_run(run)
+        unflushed, self._unflushed = self._unflushed, set()
+        for run in unflushed:
+            self.flush_logs(run)
+        self.flush_mirror()
+        if self.journal.is_long:
+            running: list[Entry] = [Started(run.id, run.main) for run in self.runs.values() if run.main]
+            self.journal.rewrite([*running, *(finished for _, finished in self.outbox.values())])
+
+    def flush_mirror(self) -> None:
+        if self.mirror and self.link and (batch := self.mirror.take_batch()):
+            self.send(batch)
+
+    def _note_long_run(self, run: Run) -> None:
+        """What a task that is over within one flush never pays for."""
+        if run.main:
+            self.journal.add(Started(run.id, run.main))
+        if self.mirror:
+            self.mirror.started(run.id, run.state.queue, run.started_at)
+        if run.own_env:
+            self.ask_for_orders(run.id)  # Its --env values leave Redis only now that they have surely arrived.
+
+    def flush_logs(self, run: Run) -> None:
+        for channel in run.logs if run.id in self.runs else ():
+            self._flush_log(run, channel)
+
+    def _flush_log(self, run: Run, channel: Channel) -> None:
+        writer = run.logs[channel]
+        writer.spill()
+        if not self.link or writer.sent == writer.size or (run.id, channel) in self._flushing:
+            return
+        size = writer.size
+
+        def confirm(reply: Any) -> None:
+            self._flushing.discard((run.id, channel))
+            if not isinstance(reply, ReplyError):  # A full Redis refuses logs. The next output tries again.
+                writer.sent = size
+            if writer.size > size:
+                self.needs_flush(run)
+
+        self._flushing.add((run.id, channel))
+        self.send(log_command(self.plan.name, run.id, channel, writer.read, writer.sent, size), confirm)
+
+    # Outcomes.
+
+    def finish(self, run: Run, finished: Finished) -> None:
+        del self.runs[run.id]
+        for writer in () if finished.log_in_result else run.logs.values():
+            writer.spill()
+            self.ended_log_bytes += writer.on_disk
+        self.journal.add(finished)
+        self.outbox[run.id] = run, finished
+        self._send_outcome(run.id)
+        if not self.link:
+            self.changed.set()
+
+    def _send_outcome(self, task_id: str) -> None:
+        if not self.link or task_id not in self.outbox:
+            return
+        (run, finished), name = self.outbox[task_id], self.plan.name
+        for channel, writer in () if finished.log_in_result else run.logs.items():
+            if writer.sent < writer.size:
+                self.send(log_command(name, task_id, channel, writer.read, writer.sent, writer.size))
+        self.send(finish_command(name, self.link_token, finished), partial(self._outcome_stored, task_id))
+
+    def _outcome_stored(self, task_id: str, reply: Any) -> None:
+        if isinstance(reply, ReplyError):
+            log.error("the result of %s is kept, to be sent again: %s", task_id, explain(reply, self.options.address))
+            self.loop.call_later(_RETRY_SECONDS, self._send_outcome, task_id)
+            return
+        self.take(reply)
+        stored = self.outbox.pop(task_id, None)
+        if stored and self.mirror:
+            run, finished = stored
+            self.mirror.ended(task_id, run.state.queue, run.started_at, is_completed=finished.reason == "completed")
+            self._flush_soon()
+        self.changed.set()
+
+    def close(self) -> None:
+        if self._flush_timer:
+            self._flush_timer.cancel()
+        self.journal.close(is_settled=not (self.runs or self.outbox))
+        self.ran.close()
+        self.broker.disconnect()
+
+
+def _run_class(spec: Spec) -> type[Run]:
+    if spec.agent is None:
+        return Run
+    from pitasks.workers.subagent_run import SubagentRun
+
+    return SubagentRun

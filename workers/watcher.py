@@ -1,0 +1,98 @@
+"""--ready and --watch: turns lines of a task's output into events."""
+
+import asyncio
+import contextlib
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from pitasks.broker import limits
+from pitasks.broker.errors import BrokerError
+from pitasks.broker.identity import new_token
+from pitasks.broker.logs import Channel, Piece
+from pitasks.broker.records import Head
+from pitasks.broker.scripts import Script
+from pitasks.machine.output import LineCleaner, clean, shorten
+from pitasks.machine.patterns import compile_pattern, matching_lines
+from pitasks.relay.messages import Envelope, task_label, wrapped
+
+if TYPE_CHECKING:
+    from pitasks.workers.run import Run
+
+_EMIT = Script("emit")
+_SCAN_BYTES = 256 * limits.KIB
+_MOST_LINES = 200
+_SECONDS_BETWEEN_EVENTS = 1.0
+
+
+class Watcher:
+    """Reads the log behind the task and matches on a thread, so neither a flood nor a pattern holds up the loop."""
+
+    def __init__(self, run: "Run") -> None:
+        self._run = run
+        self._ready = None if run.spec.ready is None else compile_pattern(run.spec.ready)
+        self._watch = None if run.spec.watch is None else compile_pattern(run.spec.watch)
+        self._cleaners: dict[Channel, LineCleaner] = {"out": LineCleaner(), "err": LineCleaner()}
+        self._gathered: list[str] = []
+        self.has_news, self._has_matches = asyncio.Event(), asyncio.Event()
+        self._jobs = [run.in_background(self._scan()), run.in_background(self._send_matches())]
+
+    def close(self) -> None:
+        for job in self._jobs:
+            job.cancel()
+
+    async def _scan(self) -> None:
+        scanned: dict[Channel, int] = {"out": 0, "err": 0}
+        while self._ready or self._watch:
+            await self.has_news.wait()
+            self.has_news.clear()
+            for channel, writer in list(self._run.logs.items()):
+                start, scanned[channel] = scanned[channel], min(writer.size, scanned[channel] + _SCAN_BYTES)
+                pieces = list(writer.read(start, scanned[channel]))
+                ready_line, lines = await asyncio.to_thread(self._match, channel, pieces)
+                if ready_line is not None:
+                    self._ready = None
+                    self._jobs.append(self._run.in_background(self._send_ready(ready_line)))
+                if lines:
+                    self._gathered += lines
+                    self._has_matches.set()
+                if scanned[channel] < writer.size:
+                    self.has_news.set()
+
+    def _match(self, channel: Channel, pieces: list[Piece]) -> tuple[str | None, list[str]]:
+        cleaner = self._cleaners[channel]
+        text = "".join(cleaner.feed(data) for _, data in pieces)
+        # A server may announce itself without ending the line.
+        ready = matching_lines(self._ready, text + clean(cleaner.unfinished), 1) if self._ready else []
+        lines = matching_lines(self._watch, text, _MOST_LINES + 1 - len(self._gathered)) if self._watch else []
+        return (ready[0] if ready else None), [line[: limits.OUTPUT_BYTES // 8] for line in lines]
+
+    async def _send_ready(self, line: str) -> None:
+        while not await self._emit("ready", f"ready-{self._run.id}", "is ready", line):
+            await asyncio.sleep(0.2)
+
+    async def _send_matches(self) -> None:
+        while await self._has_matches.wait():
+            self._has_matches.clear()
+            message_id, is_sent = f"event-{new_token()}", False
+            while not is_sent:
+                count = len(self._gathered)
+                what = "printed these lines" + (" and more" if count > _MOST_LINES else "")
+                is_sent = await self._emit("watch", message_id, what, "\n".join(self._gathered[:_MOST_LINES]))
+                if is_sent:
+                    del self._gathered[:count]
+                    if not self._gathered:
+                        self._has_matches.clear()
+                await asyncio.sleep(_SECONDS_BETWEEN_EVENTS)
+
+    async def _emit(self, role: str, message_id: str, what: str, lines: str) -> bool:
+        """False if it must be tried again: Redis is away, or the last event has not been placed."""
+        state = self._run.state
+        self._run.worker.flush_logs(self._run)  # Whoever is told of a line can then read it.
+        envelope = msgspec.json.decode(state.envelope or "", type=Envelope)
+        label = task_label(state.id, msgspec.json.decode(state.head + "}", type=Head).name)
+        envelope.type, envelope.details = "task_event", {"event": role}
+        envelope.text = wrapped(f"Running {label} {what}.", shorten(lines, limits.OUTPUT_BYTES - 256)[0])
+        with contextlib.suppress(BrokerError):
+            return bool(await self._run.worker.call((_EMIT, state.id, role, message_id, msgspec.json.encode(envelope))))
+        return False
