@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from pitasks.broker.errors import PitasksError
+from pitasks.broker.errors import BadInput
 
 SHORTEST_INTERVAL = 10
 LONGEST_INTERVAL = 10 * 366 * 24 * 3600
@@ -81,7 +81,7 @@ Timing = Interval | Calendar
 
 def every(seconds: float) -> Interval:
     if not SHORTEST_INTERVAL <= seconds <= LONGEST_INTERVAL:
-        raise PitasksError(f"a schedule's interval must be from {SHORTEST_INTERVAL} s to 10 years, not {seconds:g} s")
+        raise BadInput(f"a schedule's interval must be from {SHORTEST_INTERVAL} s to 10 years, not {seconds:g} s")
     return Interval(round(seconds * 1000))
 
 
@@ -92,7 +92,7 @@ def daily(time: str, zone: str | None = None) -> Calendar:
         if minute < 60 and (1 <= hour <= 12 if half else hour < 24):
             hour = hour % 12 + 12 * (half == "pm") if half else hour
             return Calendar(f"{minute} {hour} * * *", _zone(zone))
-    raise PitasksError(f"{time!r} is not a time of day: write it like 09:30, 21:30 or 9:30pm")
+    raise BadInput(f"{time!r} is not a time of day: write it like 09:30, 21:30 or 9:30pm")
 
 
 def cron(expression: str, zone: str | None = None) -> Calendar:
@@ -101,13 +101,13 @@ def cron(expression: str, zone: str | None = None) -> Calendar:
     fields = _ALIASES.get(expression.strip().lower(), expression).split()
     timing = Calendar(" ".join(fields), _zone(zone))
     if len(fields) != 5 or _UNSTEADY.search(expression) or not croniter.is_valid(timing.expression):
-        raise PitasksError(
+        raise BadInput(
             f"{expression!r} is not a cron expression: give minute, hour, day, month and weekday, like '30 9 * * 1-5'"
         )
     try:
         timing.next(int(datetime.now(UTC).timestamp() * 1000))
     except CroniterBadDateError:
-        raise PitasksError(f"the cron expression {expression!r} names a day that never comes") from None
+        raise BadInput(f"the cron expression {expression!r} names a day that never comes") from None
     return timing
 
 
@@ -117,7 +117,7 @@ def _zone(name: str | None) -> str:
     try:
         return ZoneInfo(name.strip()).key
     except (LookupError, ValueError, OSError):
-        raise PitasksError(f"{name!r} is not a time zone: name one like Europe/Berlin or UTC") from None
+        raise BadInput(f"{name!r} is not a time zone: name one like Europe/Berlin or UTC") from None
 
 
 def _local_zone() -> str:
@@ -129,7 +129,7 @@ def _local_zone() -> str:
             return ZoneInfo(name).key
     except (LookupError, ValueError):
         pass
-    raise PitasksError("this machine's time zone has no name that workers would know: give one, like Europe/Berlin")
+    raise BadInput("this machine's time zone has no name that workers would know: give one, like Europe/Berlin")
 
 
 def _offsets_near(moment: datetime, zone: ZoneInfo) -> list[timedelta]:

@@ -4,7 +4,8 @@ Each has a folder named after its task:
 
     record.json   what it is a copy of
     lock          held for as long as someone works on it
-    index         git's index of the files as they were checked out; written last, so it marks a whole copy
+    first-index   git's index of the files as they were checked out
+    index         the same, until it takes in the task's changes; written last, so it marks a whole copy
     git/          its repository, where it is not a worktree of the original
     tree/<name>/  the files
 """
@@ -20,9 +21,15 @@ from typing import IO
 
 import msgspec
 
+from pitasks.broker.identity import digest
 from pitasks.machine.git import Git, GitError, nul_separated
+from pitasks.machine.workspace import spares
 from pitasks.machine.workspace.objects import Store
+from pitasks.machine.workspace.patches import Difference
 from pitasks.machine.workspace.snapshot import Snapshot
+
+# A file watcher would be started for the copy, and its answers trusted over the files' own times.
+_UNWATCHED = {"GIT_CONFIG_PARAMETERS": "'core.fsmonitor='"}
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -35,12 +42,17 @@ class Copy:
         self.folder = folder
         self.task_id = folder.name
         self._index = folder / "index"
+        self._first_index = folder / "first-index"
         self._pin = f"refs/pitasks/{self.task_id}"
         self._lock: IO[str] | None = None
 
     @classmethod
     def all_in(cls, folder: Path) -> Iterator["Copy"]:
-        return (cls(record.parent) for record in sorted(folder.glob("*/record.json")))
+        for record in sorted(folder.glob("*/record.json")):
+            with suppress(FileNotFoundError):  # its task has just ended
+                copy = cls(record.parent)
+                _ = copy.record
+                yield copy
 
     @cached_property
     def record(self) -> Record:
@@ -51,15 +63,15 @@ class Copy:
         return self.folder / "tree" / (self.record.snapshot.origin.folder.name or "root")
 
     @property
-    def whole(self) -> bool:
-        """Whether the checkout finished, and so whether a task can have changed anything."""
-        return self._index.exists()
+    def _spare(self) -> Path:
+        return spares_beside(self.folder.parent) / digest(self.record.snapshot.root, str(self.record.worktree))
 
     def lock(self) -> bool:
         """Take the copy, unless a live process has it. The lock ends with its holder."""
         try:
-            self._lock = (self.folder / "lock").open("w")
+            self._lock = (self.folder / "lock").open("r+")
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            (self.folder / "lock").stat()  # its last holder may have removed the copy
         except (BlockingIOError, FileNotFoundError):
             self.unlock()
         return self._lock is not None
@@ -69,41 +81,51 @@ class Copy:
             self._lock.close()
             self._lock = None
 
-    def create(self, snapshot: Snapshot, store: Store | None) -> Path:
-        """Check the snapshot out from the store, or else as a worktree of its origin. Returns the task's directory."""
-        self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.folder.mkdir(mode=0o700)
+    def claim(self, snapshot: Snapshot, *, worktree: bool) -> None:
+        """Make the copy's folder, and lock it."""
+        self.folder.mkdir(mode=0o700, parents=True)
+        (self.folder / "lock").touch()
         self.lock()
         draft = self.folder / "record.new"
-        draft.write_bytes(msgspec.json.encode(Record(snapshot, worktree=store is None)))
+        draft.write_bytes(msgspec.json.encode(Record(snapshot, worktree)))
         draft.rename(self.folder / "record.json")
+
+    def check_out(self, store: Store | None) -> Path:
+        """Write the files, from the store unless this is a worktree. Returns the task's directory."""
+        snapshot = self.record.snapshot
         if store:
             self._borrow(snapshot, store)
         else:
             self._link(snapshot)
-        self._check_out(snapshot)
+        self._write_files(snapshot)
         directory = self.path / os.fsdecode(snapshot.prefix)
         directory.mkdir(parents=True, exist_ok=True)  # git keeps no empty or ignored folder
         return directory
 
-    def changed_tree(self) -> tuple[Git, str]:
-        """The files as they now stand, whatever the task did to its index or branches, and a git that has them."""
+    def difference(self) -> Difference | None:
+        """What changed in the files, whatever the task did to its index or branches. None if it never had any."""
+        if not self._index.exists() or not self.path.exists():
+            return None
         git = self._outside_git().using(GIT_WORK_TREE=self.path, GIT_INDEX_FILE=self._index)
+        self._index.with_suffix(".lock").unlink(missing_ok=True)  # left by a git that died with its worker
         _dissolve_nested_repositories(git)
         git.run("add", "--all")
         if forced := self._added_though_ignored():
             git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=nul_separated(forced))
-        return git, git.line("write-tree")
+        return Difference(git, self.record.snapshot.files, git.line("write-tree"))
 
     def remove(self) -> None:
         self._index.unlink(missing_ok=True)  # first, or a half-removed copy would read as a task's deletions
-        _remove_folder(self.folder / "tree")
+        with suppress(OSError, GitError):  # a spare only saves time
+            files = set(self._outside_git().using(GIT_INDEX_FILE=self._first_index).names("ls-files", "-z"))
+            spares.keep(self._spare, self.path, self._first_index, files, self.record.snapshot.files)
+        spares.remove_folder(self.folder / "tree")
         with suppress(FileNotFoundError, GitError):  # the original may be gone, or never have been linked
             if self.record.worktree:
                 origin = self.record.snapshot.origin
                 origin.run("update-ref", "-d", self._pin)
                 origin.run("worktree", "remove", "--force", "--force", self.path)
-        _remove_folder(self.folder)
+        spares.remove_folder(self.folder)
         self.unlock()
 
     def _link(self, snapshot: Snapshot) -> None:
@@ -128,14 +150,29 @@ class Copy:
             (repository / "shallow").write_text(f"{head}\n")
             git.run("update-ref", "--no-deref", "HEAD", head)
 
-    def _check_out(self, snapshot: Snapshot) -> None:
-        git = Git(self.path)
+    def _write_files(self, snapshot: Snapshot) -> None:
+        git = Git(self.path).using(**_UNWATCHED)
+        own_index = self.path / git.line("rev-parse", "--git-path", "index")
+        self._start_from_spare(git, own_index)
         git.run("read-tree", "--reset", "-u", snapshot.files)
-        draft = self.folder / "index.new"
-        shutil.copy2(self.path / git.line("rev-parse", "--git-path", "index"), draft)
+        shutil.copy2(own_index, self._first_index)
         if snapshot.staged != snapshot.files:
             git.run("read-tree", "--reset", snapshot.staged)  # so that `git status` reads as it does at the origin
-        draft.rename(self._index)
+        shutil.copy2(self._first_index, self.folder / "index.new")
+        (self.folder / "index.new").rename(self._index)
+
+    def _start_from_spare(self, git: Git, own_index: Path) -> None:
+        taken = self.folder / "taken"
+        if not (earlier := spares.take(self._spare, taken)):
+            return
+        # Attributes decide how a file is written out, and git wouldn't rewrite those that it finds unchanged.
+        if (
+            git.maybe("diff-tree", "-r", "--name-only", earlier, self.record.snapshot.files, "--", "*.gitattributes")
+            == ""
+        ):
+            (self.path / ".git").rename(taken / "tree" / ".git")
+            (taken / "tree").replace(self.path)
+            shutil.copy2(taken / "index", own_index)
 
     def _outside_git(self) -> Git:
         """Git for the copy, found without the copy's own `.git`, which the task may have removed."""
@@ -143,7 +180,7 @@ class Copy:
             repository = Path(self.record.snapshot.origin.line("rev-parse", "--absolute-git-dir"))
         else:
             repository = self.folder / "git"
-        return Git(self.path).using(GIT_DIR=repository, GIT_CONFIG_PARAMETERS="'core.fsmonitor=false'")
+        return Git(self.path).using(GIT_DIR=repository, **_UNWATCHED)
 
     def _added_though_ignored(self) -> list[str]:
         git = Git(self.path).using(GIT_CEILING_DIRECTORIES=self.folder)
@@ -152,6 +189,10 @@ class Copy:
         except GitError:  # the task broke its repository
             return []
         return [name for name in names if (self.path / name).is_symlink() or (self.path / name).is_file()]
+
+
+def spares_beside(copies: Path) -> Path:
+    return copies.with_name("spares")
 
 
 def _first_commit(git: Git) -> str:
@@ -169,16 +210,3 @@ def _dissolve_nested_repositories(git: Git) -> None:
                 marker.unlink()
             else:
                 shutil.rmtree(marker)
-
-
-def _remove_folder(folder: Path) -> None:
-    try:
-        shutil.rmtree(folder)
-    except FileNotFoundError:
-        pass
-    except PermissionError:  # some tools leave their caches read-only
-        for parent, children, _ in os.walk(folder):
-            for child in (Path(parent, name) for name in children):
-                if not child.is_symlink():
-                    child.chmod(0o700)
-        shutil.rmtree(folder)

@@ -12,11 +12,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pitasks.broker.errors import PitasksError
-from pitasks.machine.git import Git, one_a_line
-from pitasks.machine.workspace import MAX_TRANSFER
+from pitasks.machine.git import Git, GitError, one_a_line
+from pitasks.machine.workspace import CHUNK, MAX_TRANSFER
 from pitasks.machine.workspace.snapshot import refuse_oversize
 
-CHUNK = 1024 * 1024
 # A tree is offered as a base for half as long as it is kept, so it is still there for a task that queued for days.
 OFFERED_FOR = 7 * 24 * 3600
 KEPT_FOR = 2 * OFFERED_FOR
@@ -33,12 +32,22 @@ def present(git: Git, trees: Sequence[str]) -> list[str]:
     return [tree for tree, row in zip(trees, rows, strict=True) if row.startswith(f"{tree} tree ")]
 
 
+def has_all(git: Git, trees: Sequence[str]) -> bool:
+    """False too where there is no such repository."""
+    try:
+        return len(present(git, trees)) == len(trees)
+    except GitError:
+        return False
+
+
 def pack(git: Git, trees: Sequence[str], bases: Sequence[str]) -> Iterator[bytes]:
     """The objects of `trees` that `bases` lack, as differences from those of `bases` where that is shorter."""
     wanted = git.run("rev-list", "--objects", "--stdin", stdin=one_a_line([*trees, *(f"^{base}" for base in bases)]))
     refuse_oversize(_stored_sizes(git, wanted))
     edges = one_a_line(f"-{base}" for base in bases)
-    with git.reading("pack-objects", "--stdout", "--quiet", "--delta-base-offset", stdin=edges + wanted) as stream:
+    # With nothing to build on, the search for differences doubles the time and saves little.
+    options = ("--stdout", "--quiet", "--delta-base-offset", f"--window={10 if bases else 0}")
+    with git.reading("pack-objects", *options, stdin=edges + wanted) as stream:
         yield from within_limit(iter(lambda: stream.read(CHUNK), b""), "the workspace")
 
 

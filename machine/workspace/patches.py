@@ -10,7 +10,7 @@ from tempfile import NamedTemporaryFile
 
 from pitasks.broker.errors import PitasksError
 from pitasks.machine.git import Git, GitError, nul_separated, some_of
-from pitasks.machine.workspace.objects import CHUNK
+from pitasks.machine.workspace import CHUNK
 from pitasks.machine.workspace.snapshot import WorkTree, look_at_every_file, write_files
 
 _APPLY = ("apply", "--cached", "--whitespace=nowarn", "--no-ignore-whitespace")
@@ -39,14 +39,16 @@ class Difference:
             yield from iter(lambda: stream.read(CHUNK), b"")
 
 
-def apply(folder: Path, patch: Iterable[bytes]) -> dict[str, str]:
-    """Merge a patch into the working tree around `folder`, leaving its index alone. Returns the changed files.
+def apply(folder: Path, patch: Iterable[bytes]) -> dict[str, str] | None:
+    """Merge a patch into the working tree around `folder`. Returns the changed files, or None for an empty patch.
 
     The merge is worked out in a scratch index, and no file is written until all of it is known to fit.
     """
     with WorkTree.around(folder).scratch_index() as git, NamedTemporaryFile(prefix="pitasks-") as file:
         file.writelines(patch)
         file.flush()
+        if not file.tell():
+            return None
         look_at_every_file(git)
         before = write_files(git)
         after = _merged(_second_index(git), before, file.name)

@@ -12,7 +12,7 @@ import msgspec
 
 from pitasks.broker.errors import PitasksError
 from pitasks.machine.git import Git, GitError, nul_separated, some_of
-from pitasks.machine.workspace import MAX_TRANSFER
+from pitasks.machine.workspace import MAX_TRANSFER, format_of
 
 _GITLINK = "160000"
 # What these filters store is a pointer or ciphertext, so a copy made from git's objects would not hold the files.
@@ -38,7 +38,7 @@ class Snapshot(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def object_format(self) -> str:
-        return "sha1" if len(self.files) == 40 else "sha256"
+        return format_of(self.files)
 
     @property
     def origin(self) -> Git:

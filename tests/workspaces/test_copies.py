@@ -4,11 +4,12 @@ import itertools
 import os
 import random
 import shutil
+import time
 
 import pytest
 
 from pitasks.broker.errors import PitasksError
-from pitasks.machine.workspace import objects, patches, snapshot
+from pitasks.machine.workspace import objects, patches, snapshot, spares
 from pitasks.machine.workspace.copies import Copy
 from tests.workspaces.repos import ODD_NAMES, contents, git_state, make_repository, sh
 
@@ -25,7 +26,8 @@ def copy_of(request, tmp_path):
             with store.locked():
                 store.receive(taken.trees, objects.pack(taken.origin, taken.trees, list(store.offered())))
         copies.append(Copy(tmp_path / "copies" / f"b{next(numbers)}"))
-        copies[-1].directory = copies[-1].create(taken, store)
+        copies[-1].claim(taken, worktree=not store)
+        copies[-1].directory = copies[-1].check_out(store)
         return copies[-1]
 
     yield make
@@ -34,8 +36,7 @@ def copy_of(request, tmp_path):
 
 
 def patch_of(copy):
-    git, tree = copy.changed_tree()
-    return list(patches.Difference(git, copy.record.snapshot.files, tree).patch())
+    return list(copy.difference().patch())
 
 
 def patch_from(copy, script):
@@ -122,6 +123,42 @@ def test_changes_come_back_whatever_the_task_did_with_git(repo, copy_of, script)
     assert contents(repo) == contents(copy.path)
     copy.remove()
     assert sh(repo, "git worktree list").count("\n") == 1
+
+
+def everything(folder):
+    return {str(path.relative_to(folder)): path.lstat().st_mode for path in folder.rglob("*")}, contents(folder)
+
+
+@pytest.mark.parametrize(
+    ("task", "caller"),
+    [
+        ("echo ONE > a.txt; chmod 600 b.txt; chmod 700 x; mkdir empty; touch x/a.log; git init -q y", ""),
+        ("cp -p a.txt keep; echo ONE > a.txt; touch -r keep a.txt; rm b.txt", "echo edit >> x/f"),
+        ("mv x t; mv y x; mv t y", ""),
+        ("mv x moved; ln -s y x", "rm -r y; echo file > y"),
+        ("true", "echo '*.txt eol=crlf' > x/.gitattributes"),
+    ],
+)
+def test_a_copy_made_from_a_spare_is_the_same_as_a_fresh_one(repo, copy_of, tmp_path, monkeypatch, task, caller):
+    monkeypatch.setattr(spares, "LEAST_FILES", 1)
+    sh(repo, "mkdir x y; echo x > x/f; echo y > y/f; echo t > x/t.txt; echo '*.log' > .gitignore")
+    first = copy_of(repo)
+    # As if the checkout had been long ago, so that none of its files is dropped for being too new to judge.
+    os.utime(first.folder / "first-index", ns=(time.time_ns(),) * 2)
+    time.sleep(0.02)
+    untouched = (first.path / ".gitignore").stat().st_ctime_ns
+    patch_from(first, task)
+    first.remove()
+    sh(repo, caller)
+    reused, fresh = copy_of(repo), copy_of(repo)
+    assert everything(reused.path) == everything(fresh.path)
+    assert sh(reused.path, "git status --short") == sh(repo, "git status --short")
+    assert patch_of(reused) == []
+    assert ((reused.path / ".gitignore").stat().st_ctime_ns == untouched) == ("gitattributes" not in caller)
+    reused.remove()
+    monkeypatch.setattr(spares, "KEPT_FOR", -1)
+    spares.expire(tmp_path / "spares")
+    assert list((tmp_path / "spares").iterdir()) == []
 
 
 def test_what_the_caller_ignores_stays_out_of_the_patch(repo, copy_of, tmp_path):

@@ -1,0 +1,11 @@
+-- uses: schedules
+-- The schedules of the named sessions, or with no name all of them: whether each rests, and its state.
+local ids, found = #ARGV == 0 and call('ZRANGE', SCHEDULES, 0, -1) or {}, {}
+for _, session in ipairs(ARGV) do
+  for _, id in ipairs(call('SMEMBERS', SCHEDULES_OF .. session)) do ids[#ids + 1] = id end
+end
+for _, id in ipairs(ids) do
+  local stored = call('HMGET', SCHEDULE .. id, 'plan', 'due', 'last', 'runs', 'skips', 'error')
+  if stored[1] then found[#found + 1] = {is_resting(id) and 1 or 0, unpack(stored)} end
+end
+return found

@@ -1,0 +1,37 @@
+-- uses: tasks schedules
+-- Hands a worker the occurrences that are due. Returns the time and the occurrences.
+-- Another worker gets the same one after `patience`, with the same verdict, unless `advance_schedule` came first.
+local its_machine, patience, taken = ARGV[1], tonumber(ARGV[2]), {}
+
+local function rest(id)
+  call('HSETNX', SCHEDULE .. id, 'restingSince', now())
+  if now() - call('HGET', SCHEDULE .. id, 'restingSince') >= RETENTION_MS then return remove_schedule(id) end
+  look_again_at(id, now() + patience)
+end
+
+local function take(id, due)
+  local key = SCHEDULE .. id
+  local last = load(call('HGET', key, 'last') or '')
+  call('HSETNX', key, 'verdict', last and not last.reason and 'skip' or 'fire')
+  look_again_at(id, now() + patience)
+  taken[#taken + 1] = {due, unpack(call('HMGET', key, 'verdict', 'plan', 'launch'))}
+end
+
+for _, id in ipairs(call('ZRANGEBYSCORE', SCHEDULES, '-inf', now())) do
+  if #taken == 32 then break end
+  even_when_full()
+  local due, machine = unpack(call('HMGET', SCHEDULE .. id, 'due', 'machine'))
+  if not due then
+    remove_schedule(id)
+  elseif is_resting(id) then
+    rest(id)
+  else
+    call('HDEL', SCHEDULE .. id, 'restingSince')
+    if tonumber(due) > tonumber(now()) then
+      look_again_at(id, due)
+    elseif machine == '' or machine == its_machine then
+      take(id, due)
+    end
+  end
+end
+return {now(), taken}

@@ -1,0 +1,72 @@
+"""What the broker keeps for subagents beyond their tasks: pings, review states, and where conversations are saved."""
+
+import threading
+
+import msgspec
+
+from pitasks.broker import keys, limits
+from pitasks.broker.connection import Broker
+from pitasks.broker.holds import Deadline, Hold
+from pitasks.broker.identity import new_token
+from pitasks.broker.scripts import Command, Script
+
+_EMIT = Script("emit")
+
+
+class Resumable(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """What a later run of a saved conversation keeps from this one."""
+
+    agent: str
+    session: str
+    cwd: bytes
+    runner: str
+    provider: str | None = None
+    model: str | None = None
+    permissions: str | None = None
+    max_cost: float | None = None
+
+
+def review_state(broker: Broker, session: str) -> str:
+    stored: bytes = broker.call("GET", keys.REVIEW + session) or b"none"
+    return stored.decode()
+
+
+def set_review_state(broker: Broker, session: str, state: str) -> None:
+    broker.call("SET", keys.REVIEW + session, state, "PX", limits.RETENTION_MS)
+
+
+def holder(broker: Broker, conversation: str) -> str | None:
+    stored = broker.call("GETEX", keys.HOLDER + conversation, "PX", limits.RETENTION_MS)
+    return stored.decode() if stored else None
+
+
+def take_conversation(conversation: str, queue: str, *, fresh: bool) -> Command:
+    """Answers with the queue of the machine that held it. Only a fresh start takes it from another."""
+    return ("SET", keys.HOLDER + conversation, queue, "PX", limits.RETENTION_MS, "GET", *(() if fresh else ("NX",)))
+
+
+def set_resumable(broker: Broker, task_id: str, how: Resumable) -> None:
+    broker.call("SET", keys.RESUMABLE + task_id, msgspec.msgpack.encode(how), "PX", limits.RETENTION_MS)
+
+
+def resumable(broker: Broker, task_id: str) -> Resumable | None:
+    stored = broker.call("GET", keys.RESUMABLE + task_id)
+    return msgspec.msgpack.decode(stored, type=Resumable) if stored else None
+
+
+def ping(
+    broker: Broker, session: str, task_id: str, envelope: bytes, timeout: float, cancelled: threading.Event | None
+) -> str | None:
+    """Sends a running task's ping to its session, and waits for the answer."""
+    hold, deadline = Hold(broker, session), Deadline(timeout)
+    answer: Command = ("HGET", keys.TASK + task_id, "answer")
+    try:
+        broker.call(_EMIT, task_id, "ping", f"ping-{new_token()}", envelope, hold.token)
+        while (left := deadline.left()) and not (cancelled and cancelled.is_set()):
+            heard = hold.listen([answer], min(left, 0.25) if cancelled else left)
+            if heard.words or any(heard.replies):
+                break
+    finally:
+        hold.release()
+    stored = broker.call(*answer)  # read after letting go, so that an answer at the last moment isn't lost
+    return None if stored is None else stored.decode(errors="replace")

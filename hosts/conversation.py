@@ -1,0 +1,156 @@
+"""One conversation of an MCP client. With no better way in, messages ride along with tool replies."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from pitasks.agents.dispatch import Parent
+from pitasks.broker.errors import PitasksError, Refused, SessionEnded
+from pitasks.delivery import Delivery
+from pitasks.hosts.tools.calls import Call, Cancellation, Reply
+from pitasks.hosts.tools.table import BY_NAME, call_tool, failure
+from pitasks.hosts.tools.waits import REPLY_CHARACTERS
+from pitasks.relay.actions import Boundary
+from pitasks.session import Session
+
+log = logging.getLogger("pitasks.hosts")
+
+
+@dataclass(kw_only=True)
+class Request:
+    """One tool call, as the client sent it."""
+
+    name: str
+    arguments: dict[str, Any]
+    id: str
+    cwd: str
+    can_ask: bool = False
+    confirmed: bool = False
+    cancellation: Cancellation = field(default_factory=Cancellation)
+
+
+@dataclass
+class Answer:
+    """A reply that is ready to be written, and the messages that are in it."""
+
+    text: str
+    is_error: bool = False
+    message_ids: list[str] = field(default_factory=list)
+
+
+class Conversation:
+    """Opens its session when first used, so a client that only lists the tools starts nothing.
+
+    `options` are for `Session`.
+    """
+
+    program: str | None = None
+
+    def __init__(self, id: str, *, one_shot: bool = False, **options: Any) -> None:
+        self.id = id
+        self.one_shot = one_shot
+        self.is_closed = False
+        self._options = options
+        self._opening = threading.Lock()
+        self._opened: tuple[Session, Delivery] | None = None
+        self._branch: set[str] = set()
+
+    def open(self) -> tuple[Session, Delivery]:
+        with self._opening:
+            if self.is_closed:
+                raise SessionEnded("this conversation has ended")
+            if self._opened is None:
+                session = Session(self.id, program=self.program or "mcp", peers=not self.one_shot, **self._options)
+                self._opened = session, Delivery(session, branch=self._branch)
+                self._begin(*self._opened)
+            return self._opened
+
+    def call(self, request: Request) -> Reply:
+        """Runs the tool. Give the reply to `answer`, or `release` it."""
+        try:
+            if self.one_shot and BY_NAME[request.name].lasting:
+                raise Refused("this is a one-shot run, which has no schedules or peers")
+            session, _ = self.open()
+        except PitasksError as error:
+            return failure(error)
+        call = Call(
+            session=session,
+            cwd=request.cwd,
+            id=request.id,
+            parent=Parent(self.program),
+            cancellation=request.cancellation,
+            can_ask=request.can_ask and not self.one_shot,
+            confirmed=request.confirmed,
+            wakes=self.wakes(request),
+        )
+        return call_tool(request.name, request.arguments, call)
+
+    def answer(self, request: Request, reply: Reply) -> Answer:
+        """The reply with all that is waiting, as far as there is room. Call `sent` once it is written."""
+        answer = Answer(reply.text, reply.is_error)
+        if self._opened is None:
+            return answer
+        delivery = self._opened[1]
+        with contextlib.suppress(SessionEnded):
+            answer.message_ids = reply.hand_over(delivery)
+            room = REPLY_CHARACTERS - len(reply.text)
+            with delivery.report() as receiver:
+                oldest = receiver.held()[:1]
+            fits = not oldest or len(oldest[0].text) <= room or len(reply.text) < REPLY_CHARACTERS // 10
+            if fits and (submit := delivery.boundary(Boundary.RUN_START, room=room)):
+                answer.text = "\n\n".join([reply.text, "Also new:", *(message.text for message in submit.messages)])
+                answer.message_ids += submit.ids
+            with delivery.report() as receiver:
+                if waiting := len(receiver.held()):
+                    answer.text += f"\n\nMore messages are waiting ({waiting}). Call bg_status to get them."
+        return answer
+
+    def sent(self, request: Request, answer: Answer) -> None:
+        """With no transcript to check, a written reply is the placement."""
+        self.placed(answer.message_ids)
+
+    def placed(self, ids: Iterable[str]) -> None:
+        if self._opened and (new := set(ids)):
+            with contextlib.suppress(SessionEnded), self._opened[1].report() as receiver:
+                self._branch |= new
+                receiver.shown(self._branch)
+
+    def wakes(self, request: Request) -> bool:
+        """Whether a result would reach this caller after it had ended its turn."""
+        return False
+
+    def close(self) -> None:
+        """Cancels an owned session's tasks. If Redis is away, a worker does that once this host has gone."""
+        with self._opening:
+            self.is_closed = True
+        if self._opened:
+            with contextlib.suppress(PitasksError):
+                self._opened[0].close()
+                self._opened[1].close()
+
+    def _begin(self, session: Session, delivery: Delivery) -> None:
+        """Called once, when the session has been opened."""
+
+
+class ChildConversation(Conversation):
+    """A subagent's. Its worker holds the session, and gives it its messages between turns."""
+
+    def __init__(self, id: str, program: str | None) -> None:
+        super().__init__(id, one_shot=True, join=True)
+        self.program = program
+        self._unsent: dict[int, Reply] = {}
+
+    def answer(self, request: Request, reply: Reply) -> Answer:
+        self._unsent[id(request)] = reply
+        return Answer(reply.text, reply.is_error)
+
+    def sent(self, request: Request, answer: Answer) -> None:
+        reply = self._unsent.pop(id(request))
+        if reply.waiting:
+            reply.waiting.close(reply.results)
+
+    def wakes(self, request: Request) -> bool:
+        return True

@@ -1,0 +1,48 @@
+"""`pitasks mcp`: the tools over MCP on stdin and stdout."""
+
+import contextlib
+import logging
+import os
+import signal
+from types import FrameType
+from typing import NoReturn
+
+from pitasks.hosts.tools.calls import is_child
+
+
+def serve(host: str | None = None) -> NoReturn:
+    """Runs until the client goes, then closes its sessions. `host` is `claude` where its hooks are installed."""
+    logging.basicConfig(format="pitasks: %(message)s")
+    with contextlib.ExitStack() as cleanup:
+        listener = None
+        if host == "claude" and not is_child():
+            from pitasks.hosts.claude.listener import Listener
+
+            try:
+                listener = cleanup.enter_context(contextlib.closing(Listener(os.getppid())))
+            except OSError as error:
+                logging.warning("hooks are off, so results will come with tool replies: %s", error)
+
+        from pitasks.hosts.mcp.clients import Clients
+
+        clients = cleanup.enter_context(contextlib.closing(Clients(host)))
+        if listener:
+            listener.serve(clients.on_hook)
+
+        def leave(number: int = 0, frame: FrameType | None = None) -> NoReturn:
+            # Hosts follow one signal with another within moments, and the SDK's read of stdin can't be interrupted.
+            for stopping in _STOPPING:
+                signal.signal(stopping, signal.SIG_IGN)
+            cleanup.close()
+            os._exit(0)
+
+        for stopping in _STOPPING:
+            signal.signal(stopping, leave)
+
+        from pitasks.hosts.mcp.server import run
+
+        run(clients)
+        leave()
+
+
+_STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

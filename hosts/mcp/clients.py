@@ -1,0 +1,91 @@
+"""Which conversation a tool call or a hook belongs to."""
+
+import os
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import psutil
+
+from pitasks.broker import settings
+from pitasks.broker.identity import new_token
+from pitasks.hosts.claude.conversation import ClaudeConversation, Mode
+from pitasks.hosts.claude.listener import Hook
+from pitasks.hosts.codex import CodexConversation
+from pitasks.hosts.conversation import ChildConversation, Conversation
+from pitasks.hosts.tools.calls import is_child
+from pitasks.hosts.tools.table import Tool, offered
+
+_PROGRAMS = {"claude-code": "claude", "codex-mcp-client": "codex"}
+
+
+class Clients:
+    def __init__(self, host: str | None) -> None:
+        self._host = host
+        self._parent = os.getppid()
+        self._lock = threading.RLock()
+        self._conversations: dict[str, Conversation] = {}
+        self._claude: ClaudeConversation | None = None
+
+    def tools(self, client: str) -> list[Tool]:
+        one_shot = self._program(client) == "claude" and _claude_mode(self._parent) is Mode.PRINT
+        return offered(child=is_child(), one_shot=one_shot, cwd=os.getcwd())
+
+    def conversation(self, client: str, meta: Mapping[str, Any]) -> Conversation:
+        """For a call from the client of that name, with that `_meta`."""
+        program, thread = self._program(client), meta.get("threadId")
+        with self._lock:
+            if is_child():
+                return self._conversations.setdefault("", ChildConversation(os.environ["PITASKS_SESSION"], program))
+            if program == "claude":
+                # The variable goes stale at /clear, so it serves only until a hook has spoken.
+                return self._claude or self._switch(os.environ.get("CLAUDE_CODE_SESSION_ID") or f"mcp-{new_token()}")
+            key = thread if program == "codex" and isinstance(thread, str) else ""
+            if key not in self._conversations:
+                self._conversations[key] = _codex(key, meta) if key else _plain()
+            return self._conversations[key]
+
+    def on_hook(self, caller: Hook) -> None:
+        with self._lock:
+            session_id = caller.event["session_id"]
+            is_new = self._claude is None or self._claude.id != session_id
+            # A waker starts in the background, so one from before a /clear may get here after it.
+            conversation = self._switch(session_id) if is_new and not caller.is_waker else self._claude
+            if conversation is None:
+                conversation = self._switch(session_id)
+        conversation.on_hook(caller) if conversation.id == session_id else caller.reply()
+
+    def close(self) -> None:
+        for conversation in filter(None, [*self._conversations.values(), self._claude]):
+            conversation.close()
+
+    def _program(self, client: str) -> str | None:
+        return self._host or _PROGRAMS.get(client)
+
+    def _switch(self, session_id: str) -> ClaudeConversation:
+        if self._claude:
+            threading.Thread(target=self._claude.close).start()  # Redis may be away, and a hook is waiting.
+        self._claude = ClaudeConversation(session_id, _claude_mode(self._parent), self._parent)
+        return self._claude
+
+
+def _claude_mode(pid: int) -> Mode:
+    words = psutil.Process(pid).cmdline()
+    options = " ".join(word for word in words if " " not in word).replace("=", " ")
+    if "--input-format stream-json" in options or "--sdk-url" in options:
+        return Mode.STREAM
+    is_headless = os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk")
+    return Mode.PRINT if is_headless or {"-p", "--print"} & set(words) else Mode.INTERACTIVE
+
+
+def _codex(thread: str, meta: Mapping[str, Any]) -> Conversation:
+    turn = meta.get("x-codex-turn-metadata") or {}
+    return CodexConversation(
+        thread, one_shot=turn.get("turn_trigger") == "exec", is_main=turn.get("thread_source", "user") == "user"
+    )
+
+
+def _plain() -> Conversation:
+    # Inside a task the setting names the launcher's session, and opening that would replace its owner.
+    chosen = None if os.environ.get("PITASKS_TASK") else settings.setting("session")
+    return Conversation(chosen or f"mcp-{new_token()}")

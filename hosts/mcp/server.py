@@ -1,0 +1,166 @@
+"""The protocol, on the official SDK. Tools block, so each call runs on a thread of its own."""
+
+import asyncio
+import contextlib
+import io
+import json
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import anyio
+import mcp_types as types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+from mcp.shared.exceptions import MCPError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from pitasks.broker.errors import PitasksError
+from pitasks.broker.version import VERSION
+from pitasks.hosts.conversation import Answer, Conversation, Request
+from pitasks.hosts.mcp.clients import Clients
+from pitasks.hosts.tools.calls import DECLINED, NeedsConfirmation, Reply, is_child
+from pitasks.hosts.tools.table import BY_NAME, failure
+
+Context = ServerRequestContext[Any]
+
+# Clients give up on a call that has been silent for long.
+_PROGRESS_SECONDS = 20
+# A form with no field would be accepted unseen by a client that runs without approvals.
+_CONSENT = {
+    "type": "object",
+    "properties": {"allow": {"type": "boolean", "title": "Run it", "default": False}},
+    "required": ["allow"],
+}
+
+
+class _Wire(io.TextIOWrapper):
+    """Our stdout. It tells when a reply has been written, since nothing in it is acknowledged before that."""
+
+    def __init__(self) -> None:
+        super().__init__(os.fdopen(os.dup(1), "wb"), encoding="utf-8", newline="\n")
+        os.dup2(2, 1)  # A stray print must not break the protocol.
+        self.once_written: dict[types.RequestId | None, Callable[[], None]] = {}
+        self.writing = threading.Lock()
+
+    def write(self, line: str) -> int:
+        with self.writing:
+            length = super().write(line)
+            self.flush()
+            message = json.loads(line) if self.once_written else {}
+            if "result" in message and (written := self.once_written.pop(message["id"], None)):
+                written()
+        return length
+
+
+def run(clients: Clients) -> None:
+    asyncio.run(_Handlers(clients).serve())
+
+
+class _Handlers:
+    def __init__(self, clients: Clients) -> None:
+        self._clients = clients
+        self._wire = _Wire()
+        self._threads = ThreadPoolExecutor(max_workers=256)
+
+    async def serve(self) -> None:
+        server = Server("pitasks", version=VERSION, on_list_tools=self._list, on_call_tool=self._call)
+        async with stdio_server(stdout=anyio.wrap_file(self._wire)) as streams:
+            await server.run(*streams, server.create_initialization_options())
+
+    async def _list(self, context: Context, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
+        tools = [
+            types.Tool(
+                name=tool.name,
+                description=tool.description,
+                input_schema=tool.schema,
+                annotations=types.ToolAnnotations(read_only_hint=True) if tool.read_only else None,
+            )
+            for tool in self._clients.tools(_client_name(context))
+        ]
+        return types.ListToolsResult(tools=tools)
+
+    async def _call(
+        self, context: Context, params: types.CallToolRequestParams
+    ) -> types.CallToolResult | types.InputRequiredResult:
+        if params.name not in BY_NAME:
+            raise MCPError(types.INVALID_PARAMS, f"there is no tool {params.name[:60]!r}")
+        request, meta = _request(context, params), context.meta or {}
+        try:
+            conversation = self._clients.conversation(_client_name(context), meta)
+        except PitasksError as error:
+            return _result(Answer(failure(error).text, is_error=True))
+        consent = (params.input_responses or {}).get("consent")
+        while True:
+            request.confirmed = _has_agreed(consent)
+            try:
+                answer = await self._answer(context, conversation, request, declined=bool(consent) > request.confirmed)
+            except NeedsConfirmation as question:
+                if context.protocol_version in MODERN_PROTOCOL_VERSIONS:  # The client asks, and then calls again.
+                    form = types.ElicitRequestFormParams(message=str(question), requested_schema=_CONSENT)
+                    return types.InputRequiredResult(input_requests={"consent": types.ElicitRequest(params=form)})
+                consent = await _ask(context, str(question))
+            else:
+                self._wire.once_written[context.request_id] = partial(conversation.sent, request, answer)
+                return _result(answer)
+
+    async def _answer(self, context: Context, conversation: Conversation, request: Request, declined: bool) -> Answer:
+        def work() -> Answer:
+            with self._wire.writing:  # What the last reply held is acknowledged before this call looks.
+                pass
+            reply = Reply(DECLINED, is_error=True) if declined else conversation.call(request)
+            if request.cancellation.event.is_set():
+                reply.release()
+                return Answer("")
+            return conversation.answer(request, reply)
+
+        working, waited = asyncio.wrap_future(self._threads.submit(work)), 0
+        try:
+            while not (await asyncio.wait([working], timeout=_PROGRESS_SECONDS))[0]:
+                waited += _PROGRESS_SECONDS
+                await context.session.report_progress(waited)
+        except asyncio.CancelledError:
+            request.cancellation.event.set()
+            self._threads.submit(request.cancellation.cancel)
+            working.cancel()
+            raise
+        return working.result()
+
+
+def _client_name(context: Context) -> str:
+    return context.session.client_params.client_info.name if context.session.client_params else ""
+
+
+def _request(context: Context, params: types.CallToolRequestParams) -> Request:
+    meta: dict[str, Any] = dict(context.meta or {})
+    asks = context.session.client_capabilities and context.session.client_capabilities.elicitation
+    return Request(
+        name=params.name,
+        arguments=params.arguments or {},
+        id=str(meta.get("claudecode/toolUseId") or meta.get("callId") or context.request_id),
+        cwd=_START_DIRECTORY,
+        can_ask=asks is not None and (asks.form is not None or asks.url is None) and not is_child(),
+    )
+
+
+async def _ask(context: Context, question: str) -> types.ElicitResult:
+    with contextlib.suppress(MCPError):
+        return await context.session.elicit_form(question, _CONSENT, context.request_id)
+    return types.ElicitResult(action="cancel")
+
+
+def _has_agreed(consent: object) -> bool:
+    if not isinstance(consent, types.ElicitResult):
+        return False
+    return consent.action == "accept" and (consent.content or {}).get("allow") is True
+
+
+def _result(answer: Answer) -> types.CallToolResult:
+    return types.CallToolResult(content=[types.TextContent(text=answer.text)], is_error=answer.is_error)
+
+
+_START_DIRECTORY = os.getcwd()
