@@ -5,14 +5,18 @@ import contextlib
 import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
-from typing import Any, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from pitasks.broker.records import Record, Result
+from pitasks.broker.sessions import SessionInfo
 from pitasks.launch import Command, RunOptions
 from pitasks.relay.messages import Message
 from pitasks.relay.waiting import Waiting
 from pitasks.session import Session, Tasks
 from pitasks.task import Task
+
+if TYPE_CHECKING:
+    from pitasks.peers import Mail
 
 T = TypeVar("T")
 
@@ -40,6 +44,12 @@ class AsyncSession:
 
     async def tasks(self, *, all: bool = False) -> list[Record]:
         return await asyncio.to_thread(self.sync.tasks, all=all)
+
+    async def peers(self) -> list[SessionInfo]:
+        return await asyncio.to_thread(self.sync.peers)
+
+    async def send(self, peer: str, text: str, **options: Any) -> "Mail":
+        return await asyncio.to_thread(self.sync.send, peer, text, **options)
 
     async def wait(self, tasks: "Tasks | None" = None, timeout: float | None = None) -> list[Result]:
         return await wait(self.sync, tasks, timeout)

@@ -205,7 +205,7 @@ class Session:
         """
         if self.caller.role == "owner" and not self._is_closed:
             self.release()
-            end_session(self.broker, self.caller, quits=reason not in ("resume", "reload"))
+            end_session(self.broker, self.caller, reason)
             sessions.close_session(self.broker, self.id, incarnation=self.incarnation, force=True)
 
     def __enter__(self) -> Self:

@@ -92,11 +92,11 @@ class Task:
 
         return b"".join(patches.read(self.session.broker, self.id))
 
-    def apply(self, cwd: str | Path = ".") -> Mapping[str, str] | None:
+    def apply(self, cwd: str | Path = ".") -> Mapping[str, str]:
         """Applies that patch, whole or not at all. Returns each path with git's letter for its change."""
         from pitasks import patches
 
-        return patches.apply(self.session.broker, self.id, Path(cwd))
+        return patches.apply(self.session.broker, self.id, Path(cwd)) or {}
 
     def close_input(self) -> None:
         tasks.send_input(self.session.broker, self.id, b"")

@@ -14,6 +14,7 @@ from pitasks.broker.sessions import close_dead_sessions, sweep_sessions
 from pitasks.leases import LeaseWatch
 from pitasks.workers.duties.disk import DiskKeeper
 from pitasks.workers.duties.private_broker import PrivateBroker
+from pitasks.workers.duties.schedules import Scheduler
 from pitasks.workers.duties.workspaces import Workspaces
 from pitasks.workers.recovery import recover
 from pitasks.workers.service import Service
@@ -26,7 +27,11 @@ Duty = tuple[float, Callable[[], object]]
 def _prompt_duties(broker: Broker, service: Service) -> list[Duty]:
     """These take no time, so none delays another."""
     supervisor = service.supervisor
-    duties: list[Duty] = [(1, LeaseWatch(broker).look), (1, partial(close_dead_sessions, broker))]
+    duties: list[Duty] = [
+        (1, LeaseWatch(broker).look),
+        (1, partial(close_dead_sessions, broker)),
+        (1, Scheduler(broker)),
+    ]
     if mirror := supervisor.mirror:
         duties.append((5, lambda: service.draining or mirror.announce(is_busy=bool(supervisor.runs))))
     if supervisor.options.embedded:

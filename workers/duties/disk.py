@@ -4,9 +4,10 @@ import contextlib
 import os
 import time
 from collections import defaultdict
+from collections.abc import Container
 from pathlib import Path
 
-from pitasks.broker import fleet, keys, limits
+from pitasks.broker import fleet, keys, limits, schedules
 from pitasks.broker.connection import Broker
 from pitasks.environment import environment_folder
 from pitasks.workers.supervisor import Supervisor
@@ -55,11 +56,11 @@ def trim_environments(broker: Broker, folder: Path) -> None:
     """They hold secrets, so they go soon after their last use, unless a task that has not started may need one."""
     has_waiting_tasks = broker.call("EXISTS", keys.BLOCKED) or any(queue.queued for queue in fleet.list_queues(broker))
     if not has_waiting_tasks:
-        delete_older_than(folder, _SWEEP_SECONDS)
+        delete_older_than(folder, _SWEEP_SECONDS, keep=schedules.environment_files(broker))
 
 
-def delete_older_than(folder: Path, seconds: float) -> None:
+def delete_older_than(folder: Path, seconds: float, keep: Container[str] = ()) -> None:
     for entry in os.scandir(folder):
         with contextlib.suppress(FileNotFoundError):
-            if entry.stat().st_mtime < time.time() - seconds:
+            if entry.path not in keep and entry.stat().st_mtime < time.time() - seconds:
                 os.unlink(entry.path)
