@@ -1,0 +1,90 @@
+"""What every verb shares: its class, the settings, and the session that it joins.
+
+`pitasks --help` imports this, so it imports only click until a verb runs.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from pitasks.broker.connection import Broker
+    from pitasks.session import Session
+
+BAD_USAGE = 2
+WAIT_TIMED_OUT = 75
+FAILED = 125
+INTERRUPTED = 130
+BROKEN_PIPE = 141
+
+_SETTINGS = {
+    "url": ("URL", "The Redis to use. Default: PITASKS_URL, else a private one."),
+    "session": ("ID", "The session to act in. Default: PITASKS_SESSION, else this project's."),
+}
+
+
+class Verb(click.Command):
+    """A command that takes `--url` and `--session`, and whose help ends with its `example` lines."""
+
+    def __init__(self, *arguments: Any, example: str, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.example = example
+        self.params += [
+            click.Option([f"--{name}"], metavar=metavar, help=text, expose_value=False, callback=_remember)
+            for name, (metavar, text) in _SETTINGS.items()
+        ]
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        super().format_epilog(ctx, formatter)
+        with formatter.section("Example"):
+            formatter.write("".join(f"  {line}\n" for line in self.example.splitlines()))
+
+
+class VerbGroup(Verb, click.Group):
+    """A verb with verbs of its own, each declared as `@group.command("name", example=...)`."""
+
+    command_class = Verb
+
+
+def verb(name: str, *, example: str, **options: Any) -> Callable[[Callable[..., Any]], Verb]:
+    return click.command(name, cls=Verb, example=example, **options)
+
+
+def verb_group(name: str, *, example: str, **options: Any) -> Callable[[Callable[..., Any]], VerbGroup]:
+    return click.group(name, cls=VerbGroup, example=example, **options)
+
+
+def _remember(ctx: click.Context, option: click.Parameter, value: str | None) -> None:
+    if value:
+        ctx.meta[f"pitasks.{option.name}"] = value
+
+
+def given(name: str) -> str | None:
+    """The `--url` or `--session` flag, from before or after the verb. None leaves it to the settings."""
+    return click.get_current_context().meta.get(f"pitasks.{name}")
+
+
+def open_broker() -> "Broker":
+    from pitasks.broker.connection import connect
+
+    return connect(given("url"))
+
+
+def join_session() -> "Session":
+    """It owns nothing, so it needs no closing."""
+    from pitasks.session import Session
+
+    return Session(given("session"), given("url"), join=True)
+
+
+def complete_task_id(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[Any]:
+    """For `shell_complete=`."""
+    from pitasks.cli.completion import task_ids
+
+    with ctx.scope(cleanup=False):
+        return task_ids(typed)
+
+
+json_option = click.option("--json", is_flag=True, help="Print one JSON value, and nothing else, on stdout.")
+task_argument = click.argument("task_id", metavar="ID", shell_complete=complete_task_id)
