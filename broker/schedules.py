@@ -83,9 +83,9 @@ def remove(broker: Broker, schedule_id: str, *, force: bool = False) -> None:
     broker.call(_REMOVE, schedule_id, "" if force else this_machine().user)
 
 
-def end_session(broker: Broker, caller: Caller, reason: str = "quit", *, quits: bool = True) -> None:
+def end_session(broker: Broker, caller: Caller, reason: str = "quit") -> None:
     """Before the session is closed. Its schedules outlive "reload" and "resume", and only "quit" brings a dream."""
-    if quits and reason not in ("reload", "resume"):
+    if reason not in ("reload", "resume"):
         broker.call(_END, *caller, int(reason == "quit"))
 
 
@@ -118,12 +118,14 @@ def environment_files(broker: Broker) -> set[str]:
     return {path.decode() for path in paths if path}
 
 
-def take_due(broker: Broker) -> list[Occurrence]:
-    [(now, taken)] = broker.attempt([(_TAKE, this_machine().id, PATIENCE_MS)])
-    return [
+def take_due(broker: Broker) -> tuple[list[Occurrence], float | None]:
+    """What is due now, and the seconds until there may be more."""
+    [(now, taken, following)] = broker.attempt([(_TAKE, this_machine().id, PATIENCE_MS)])
+    occurrences = [
         Occurrence(msgspec.json.decode(plan, type=Plan), launch, int(due), int(now), verdict == b"skip")
         for due, verdict, plan, launch in taken
     ]
+    return occurrences, (float(following[1]) - int(now)) / 1000 if following else None
 
 
 def advance(broker: Broker, occurrence: Occurrence, next_at: int, *, task_id: str = "", error: str = "") -> bool:

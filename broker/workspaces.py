@@ -93,9 +93,12 @@ def release(broker: Broker, task_id: str = "", worker: str = "", packs: Iterable
     broker.call(_RELEASE, task_id, worker, *(pack.name for pack in packs))
 
 
-def packs_for(broker: Broker, worker: str) -> list[Pack]:
-    """What launchers have sent for this worker, in case it takes their tasks."""
-    return _decode_packs(broker.attempt([("HVALS", keys.WORKER_PACKS + worker)])[0])
+def check_in(broker: Broker, worker: str) -> tuple[list[Pack], dict[str, Want], bool]:
+    """Renews a worker's offer. Returns the packs that were sent for it, all wants, and whether it has an offer."""
+    packs, flat, is_offering = broker.attempt(
+        [("HVALS", keys.WORKER_PACKS + worker), ("HGETALL", keys.WANTS), ("PEXPIRE", keys.OFFER + worker, _OFFER_MS)]
+    )
+    return _decode_packs(packs), _decode_wants(flat), bool(is_offering)
 
 
 def ask(broker: Broker, task_id: str, want: Want) -> bool:
@@ -106,7 +109,10 @@ def ask(broker: Broker, task_id: str, want: Want) -> bool:
 
 
 def wants(broker: Broker) -> dict[str, Want]:
-    [flat] = broker.attempt([("HGETALL", keys.WANTS)])
+    return _decode_wants(broker.attempt([("HGETALL", keys.WANTS)])[0])
+
+
+def _decode_wants(flat: list[bytes]) -> dict[str, Want]:
     return {key.decode(): msgspec.json.decode(want, type=Want) for key, want in zip(flat[::2], flat[1::2], strict=True)}
 
 

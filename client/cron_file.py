@@ -46,6 +46,11 @@ class Entry(Struct, kw_only=True, rename="camel", omit_defaults=True, forbid_unk
     max_cost: float | None = None
     fire_and_forget: bool | None = None
 
+    @property
+    def key(self) -> str:
+        """What tells it from the rest of its file, and stays the same when others are added or removed."""
+        return self.name or digest(msgspec.json.encode(self))
+
     def timing(self) -> timing.Timing:
         if sum(given is not None for given in (self.every, self.at, self.cron)) != 1:
             raise BadInput("a schedule needs exactly one of every (an interval), at (a daily time) and cron")
@@ -80,22 +85,12 @@ class CronFile:
         self.project, self.path = project, project / RELATIVE_PATH
         try:
             self.content = _read(self.path)
-            self.entries = _parse(self.content) if self.content is not None else []
+            self.entries = _distinct(_parse(self.content)) if self.content is not None else []
         except (OSError, ValueError, RecursionError) as error:
             raise BadInput(f"can't use {self.path}: {getattr(error, 'strerror', None) or error}") from None
 
-    def keys(self) -> list[str]:
-        """What tells each entry from the rest, and stays the same when others are added or removed."""
-        seen: Counter[str] = Counter()
-        found = []
-        for entry in self.entries:
-            key = entry.name or digest(msgspec.json.encode(entry))
-            seen[key] += 1
-            found.append(f"{seen[key]} {key}")
-        return found
-
     def write(self, entries: list[Entry]) -> None:
-        content = msgspec.json.format(msgspec.json.encode(_File(1, entries)), indent=2) + b"\n"
+        content = msgspec.json.format(msgspec.json.encode(_File(1, _distinct(entries))), indent=2) + b"\n"
         draft = self.path.with_name(f".crons-{new_token()}")
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -124,6 +119,15 @@ def _parse(content: bytes) -> list[Entry]:
         keys = ", ".join(field.encode_name for field in msgspec.structs.fields(Entry))
         hint = f"a task's keys are {keys}" if "tasks[" in str(error) else 'it should be {"version": 1, "tasks": […]}'
         raise ValueError(f"{error}; {hint}") from None
+
+
+def _distinct(entries: list[Entry]) -> list[Entry]:
+    first: dict[str, int] = {}
+    for number, entry in enumerate(entries, 1):
+        if first.setdefault(entry.key, number) != number:
+            alike = f"are both named {entry.name[:80]!r}" if entry.name else "are the same"
+            raise BadInput(f"the project's tasks {first[entry.key]} and {number} {alike}; give each a name of its own")
+    return entries
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from pitasks import environment, launch
 from pitasks.agents import catalog, trust
+from pitasks.broker import fleet, settings
 from pitasks.broker import schedules as store
-from pitasks.broker import settings
 from pitasks.broker.connection import Broker
 from pitasks.broker.errors import BadInput
 from pitasks.broker.identity import default_session_id, digest, new_token, project_root, this_machine
@@ -63,9 +63,11 @@ class Schedules:
         return store.as_new(draft)
 
     def add_to_project(
-        self, command: launch.Command | None = None, *, project: str | Path = ".", **fields: Any
+        self, command: launch.Command | None = None, *, project: str | Path = ".", on: str | None = None, **fields: Any
     ) -> tuple[str, Path]:
         """Writes the schedule to crons.json, where it waits for `pitasks trust`. Returns its id and the file."""
+        if on not in (None, "here"):
+            raise BadInput("a project's schedule runs on the machine that trusts it; leave out --on or --project")
         root, entry = project_root(project), _entry(command, fields)
         entry.timing()
         options = entry.options()
@@ -89,6 +91,11 @@ class Schedules:
         shared = store.list_schedules(self._broker, [default_session_id(project)])
         found = {each.id: each for each in own} | {each.id: each for each in shared if each.scope == "project"}
         return sorted(found.values(), key=lambda each: each.created_at)
+
+    def unserved(self, schedule: Schedule) -> str | None:
+        """Set if no worker serves its queue, so that its tasks would only wait."""
+        notice = fleet.unserved_notice(self._broker, schedule.queue)
+        return notice and f"its tasks will be {notice}"
 
     def notice(self, *, project: str | Path = ".") -> str | None:
         """Set if the project's crons.json says something other than what runs."""
@@ -125,14 +132,15 @@ class Schedules:
 
     def start_dreaming(self, *, project: str | Path = ".", parent: "Parent | None" = None) -> Schedule | None:
         """For a host to call when an interactive session starts. None unless config.toml sets `dream`."""
-        if not (agent := settings.config().dream):
-            return None
         root = project_root(project)
+        # One schedule for all of the project's sessions, so that only one dream runs at a time.
+        schedule_id, session = _stable_id(root, "dream"), default_session_id(root)
+        if not (agent := settings.config().dream):
+            store.remove(self._broker, schedule_id)  # or a resumed session would keep a dream that was turned off
+            return None
         entry = Entry(
             name="dream", every=DREAM_SECONDS, agent=agent, prompt=DREAM_PROMPT, cwd=str(root), fire_and_forget=True
         )
-        # One schedule for all of the project's sessions, so that only one dream runs at a time.
-        schedule_id, session = _stable_id(root, "dream"), default_session_id(root)
         trusted = _has_trusted_definition(agent, root)
         draft = build(self._broker, schedule_id, "dream", session, entry, {}, parent, project_agents=trusted)
         store.put(self._broker, self._session.caller, "dream", [draft])
@@ -186,7 +194,7 @@ def build(
 
 
 def project_ids(file: CronFile) -> list[str]:
-    return [_stable_id(file.project, key) for key in file.keys()]  # noqa: SIM118
+    return [_stable_id(file.project, "task " + entry.key) for entry in file.entries]
 
 
 def _stable_id(project: Path, key: str) -> str:

@@ -17,8 +17,8 @@ from pitasks.broker.errors import BrokerDown, BrokerError, PitasksError
 from pitasks.broker.identity import this_machine
 from pitasks.broker.records import Spec
 from pitasks.broker.workspaces import Pack, PatchSummary, Want
-from pitasks.machine.workspace import format_of, objects
-from pitasks.machine.workspace.copies import Copy
+from pitasks.machine.workspace import format_of, objects, spares
+from pitasks.machine.workspace.copies import Copy, spares_beside
 from pitasks.machine.workspace.objects import Store
 from pitasks.machine.workspace.snapshot import Snapshot
 
@@ -39,6 +39,14 @@ def held_trees() -> list[str]:
     """Latest first."""
     used = {tree: when for local in local_stores().values() for tree, when in local.offered().items()}
     return sorted(used, key=used.__getitem__, reverse=True)
+
+
+def tidy() -> None:
+    spares.expire(spares_beside(patches.copies_folder()))
+    for local in local_stores().values():
+        if local.path.exists():
+            with local.locked():
+                local.tidy(borrowed=any(Copy.all_in(patches.copies_folder())))
 
 
 def enter(

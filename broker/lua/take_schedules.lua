@@ -1,5 +1,5 @@
 -- uses: tasks schedules
--- Hands a worker the occurrences that are due. Returns the time and the occurrences.
+-- Hands a worker the occurrences that are due. Returns the time, the occurrences, and the schedule that comes next.
 -- Another worker gets the same one after `patience`, with the same verdict, unless `advance_schedule` came first.
 local its_machine, patience, taken = ARGV[1], tonumber(ARGV[2]), {}
 
@@ -34,4 +34,4 @@ for _, id in ipairs(call('ZRANGEBYSCORE', SCHEDULES, '-inf', now())) do
     end
   end
 end
-return {now(), taken}
+return {now(), taken, call('ZRANGEBYSCORE', SCHEDULES, '(' .. now(), '+inf', 'WITHSCORES', 'LIMIT', 0, 1)}

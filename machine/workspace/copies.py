@@ -54,6 +54,10 @@ class Copy:
                 _ = copy.record
                 yield copy
 
+    @property
+    def is_recorded(self) -> bool:
+        return (self.folder / "record.json").exists()
+
     @cached_property
     def record(self) -> Record:
         return msgspec.json.decode((self.folder / "record.json").read_bytes(), type=Record)

@@ -3,41 +3,70 @@
 Any number of workers may try the same occurrence. Its launch is keyed by schedule and tick, so there is one task.
 """
 
+import contextlib
 import logging
 import threading
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from pitasks import launch
 from pitasks.broker import schedules as store
 from pitasks.broker import tasks
 from pitasks.broker.connection import Broker
 from pitasks.broker.errors import BrokerDown, PitasksError
 from pitasks.broker.schedules import Occurrence
 from pitasks.broker.sessions import Caller
-from pitasks.schedules import Launch
+
+if TYPE_CHECKING:
+    from pitasks.schedules import Launch
 
 log = logging.getLogger("pitasks.worker")
+_PERIOD_SECONDS = 1.0
 
 
 class Scheduler:
-    """Call it about once a second."""
+    """Call it about once a second. What falls due between two calls gets a timer, so that it is on time."""
 
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
         self._sending: set[str] = set()
 
     def __call__(self) -> None:
-        while occurrences := store.take_due(self._broker):
-            for occurrence in occurrences:
-                stored = msgspec.msgpack.decode(occurrence.launch, type=Launch)
-                if not stored.draft.workspace:
-                    fire(self._broker, occurrence, stored)
-                elif occurrence.plan.id not in self._sending:
-                    self._sending.add(occurrence.plan.id)
-                    threading.Thread(target=self._send, args=(occurrence, stored), daemon=True).start()
+        pause = self._fire_due()
+        if pause is not None and pause < _PERIOD_SECONDS:
+            timer = threading.Timer(pause, self._fire_on_time)
+            timer.daemon = True
+            timer.start()
 
-    def _send(self, occurrence: Occurrence, stored: Launch) -> None:
+    def _fire_on_time(self) -> None:
+        with contextlib.suppress(PitasksError):  # the next call meets the same fault, and reports it
+            self._fire_due()
+
+    def _fire_due(self) -> float | None:
+        """Returns the seconds until the next occurrence, if there is one."""
+        while True:
+            occurrences, pause = store.take_due(self._broker)
+            if not occurrences:
+                return pause
+            for occurrence in occurrences:
+                self._attempt(occurrence)
+
+    def _attempt(self, occurrence: Occurrence) -> None:
+        from pitasks.schedules import Launch
+
+        try:
+            stored = msgspec.msgpack.decode(occurrence.launch, type=Launch)
+            if not stored.draft.workspace:
+                fire(self._broker, occurrence, stored)
+            elif occurrence.plan.id not in self._sending:
+                self._sending.add(occurrence.plan.id)
+                threading.Thread(target=self._send, args=(occurrence, stored), daemon=True).start()
+        except BrokerDown:
+            raise
+        except Exception as error:  # one schedule that this worker can't handle must not hold up the rest
+            log.warning("schedule %s is left for another worker: %r", occurrence.plan.id, error)
+
+    def _send(self, occurrence: Occurrence, stored: "Launch") -> None:
         """A workspace can take long to send, and other schedules must not wait for it."""
         try:
             fire(self._broker, occurrence, stored)
@@ -47,7 +76,9 @@ class Scheduler:
             self._sending.discard(occurrence.plan.id)
 
 
-def fire(broker: Broker, occurrence: Occurrence, stored: Launch) -> None:
+def fire(broker: Broker, occurrence: Occurrence, stored: "Launch") -> None:
+    from pitasks import launch
+
     plan, task_id, error, fired_at = occurrence.plan, "", "", occurrence.taken_at
     if not occurrence.skip:
         try:
@@ -57,7 +88,7 @@ def fire(broker: Broker, occurrence: Occurrence, stored: Launch) -> None:
             task_id, fired_at = record.id, record.created_at or fired_at
         except BrokerDown:
             raise  # it will be taken again
-        except PitasksError as refusal:
+        except (PitasksError, OSError) as refusal:
             error = str(refusal).encode(errors="replace").decode()
             log.warning("schedule %s could not launch: %s", plan.id, error)
     next_at = stored.timing.next(max(fired_at, occurrence.due), occurrence.due)

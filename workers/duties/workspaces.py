@@ -1,22 +1,27 @@
-"""Keeps this machine ready for workspace tasks, and finishes what a dead worker left of them."""
+"""Keeps this machine ready for workspace tasks, and finishes what a dead worker left of them.
+
+Most workers never see a workspace, so the modules that handle one are imported only when there is work for them.
+"""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from pitasks import patches
-from pitasks.broker import tasks
+from pitasks.broker import settings, tasks
 from pitasks.broker import workspaces as store
 from pitasks.broker.connection import Broker
 from pitasks.broker.errors import BrokerDown, PitasksError
-from pitasks.machine.workspace import spares
-from pitasks.machine.workspace.copies import Copy, spares_beside
-from pitasks.workers import workspace
-from pitasks.workspaces import Supplier
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from pitasks.workspaces import Supplier
 
+log = logging.getLogger("pitasks.worker")
+
+_DISK_SECONDS = 3
 _TIDY_SECONDS = 120
 _RETRY_SECONDS = 10
 
@@ -27,19 +32,35 @@ class Workspaces:
     def __init__(self, broker: Broker, worker: str) -> None:
         self._broker = broker
         self._worker = worker
-        self._supplier = Supplier(broker, workspace.local_stores().values())
+        self._folder = str(settings.state_dir() / "workspaces")
+        self._copies = os.path.join(self._folder, "copies")
+        self._held = [os.path.join(self._folder, "objects", name, "held") for name in ("sha1", "sha256")]
+        self._offered: list[int] = []
+        self._next_look = 0.0
         self._not_before: dict[str, float] = {}
 
     def __call__(self) -> None:
-        self._start("tidy its workspaces", _tidy, pause=_TIDY_SECONDS)
-        if self._orphans():
-            self._start("store a patch", self._bring_back)
-        if packs := store.packs_for(self._broker, self._worker):
-            self._start("fetch a workspace", lambda: workspace.fetch(self._broker, self._worker, packs))
-        if wants := store.wants(self._broker):
+        packs, wants, is_offering = store.check_in(self._broker, self._worker)
+        if packs:
+            self._start("fetch a workspace", lambda: self._fetch(packs))
+        if wants:
             self._start("supply a workspace", lambda: self._supplier.answer(wants))
-        if held := workspace.held_trees():
-            store.offer(self._broker, self._worker, held)
+        if time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + _DISK_SECONDS
+            if os.path.isdir(self._folder):
+                self._look_at_disk(is_offering)
+
+    def _look_at_disk(self, is_offering: bool) -> None:
+        self._start("tidy its workspaces", self._tidy, pause=_TIDY_SECONDS)
+        if os.path.isdir(self._copies) and os.listdir(self._copies):
+            self._start("store a patch", self._bring_back)
+        # Other workers of this machine add to the same stores.
+        changed_at = [os.stat(folder).st_mtime_ns for folder in self._held if os.path.isdir(folder)]
+        if changed_at and (changed_at != self._offered or not is_offering):
+            from pitasks.workers import workspace
+
+            store.offer(self._broker, self._worker, workspace.held_trees())
+            self._offered = changed_at
 
     def _start(self, name: str, chore: Callable[[], None], pause: float = 0) -> None:
         def run() -> None:
@@ -58,26 +79,36 @@ class Workspaces:
             self._not_before[name] = float("inf")
             threading.Thread(target=run, name=name, daemon=True).start()
 
-    def _orphans(self) -> list[Copy]:
-        """Copies whose task has ended. One that this broker doesn't know may be another's, so it stays."""
-        copies = list(Copy.all_in(patches.copies_folder()))
-        found = zip(copies, tasks.look(self._broker, [copy.task_id for copy in copies]), strict=True)
-        ended = [copy for copy, details in found if details and details.result.outcome]
-        summaries = [store.patch_summary(self._broker, copy.task_id) for copy in ended]
-        return [copy for copy, summary in zip(ended, summaries, strict=True) if not (summary and summary.problem)]
+    @cached_property
+    def _supplier(self) -> "Supplier":
+        from pitasks.workers import workspace
+        from pitasks.workspaces import Supplier
+
+        return Supplier(self._broker, workspace.local_stores().values())
+
+    def _fetch(self, packs: list[store.Pack]) -> None:
+        from pitasks.workers import workspace
+
+        workspace.fetch(self._broker, self._worker, packs)
 
     def _bring_back(self) -> None:
-        for copy in self._orphans():
-            if copy.lock():
+        """For copies whose task has ended. One that this broker doesn't know may be another's, so it stays."""
+        from pitasks import patches
+        from pitasks.machine.workspace.copies import Copy
+
+        names = os.listdir(self._copies)
+        for task_id, details in zip(names, tasks.look(self._broker, names), strict=True):
+            if not (details and details.result.outcome):
+                continue
+            summary, copy = store.patch_summary(self._broker, task_id), Copy(patches.copies_folder() / task_id)
+            if not (summary and summary.problem) and copy.is_recorded and copy.lock():
                 try:
                     patches.bring_back(self._broker, copy)
                 finally:
                     copy.unlock()
 
+    def _tidy(self) -> None:
+        from pitasks.workers import workspace
 
-def _tidy() -> None:
-    spares.expire(spares_beside(patches.copies_folder()))
-    for local in workspace.local_stores().values():
-        if local.path.exists():
-            with local.locked():
-                local.tidy(borrowed=any(Copy.all_in(patches.copies_folder())))
+        workspace.tidy()
+        self._offered = []  # some of its trees may have grown too old to offer

@@ -1,0 +1,55 @@
+"""`pitasks trust`."""
+
+from json import dumps
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+
+from pitasks.cli.common import json_option, open_broker, verb
+from pitasks.cli.printing import note, print_json, safe, say
+
+if TYPE_CHECKING:
+    from pitasks.trusting import Review
+
+
+@verb("trust", example="pitasks trust --show\npitasks trust")
+@click.option("--show", is_flag=True, help="Only print what would be accepted.")
+@click.option("--revoke", is_flag=True, help="Stop the project's schedules, and trust none of its agents.")
+@json_option
+def command(show: bool, revoke: bool, json: bool) -> None:
+    """Accept this project's schedules and command agents as they now stand, on this machine.
+
+    Until then nothing in its .pi/cron/crons.json runs. A later change needs accepting again.
+    """
+    from pitasks import trusting
+
+    if show and revoke:
+        raise click.UsageError("give --show or --revoke, not both")
+    if revoke:
+        project = str(trusting.revoke(open_broker()))
+        print_json({"project": project, "trusted": False}) if json else note(f"nothing in {project} is trusted now")
+        return
+    reviewed = trusting.review()
+    if not show:
+        trusting.accept(open_broker(), reviewed)
+    found = _describe(reviewed)
+    if json:
+        print_json({"project": str(reviewed.file.project), **found})
+        return
+    for kind, items in (("schedule", found["schedules"]), ("agent", found["agents"])):
+        for item in items:
+            # As JSON in ASCII, so that no character of a command can hide another.
+            say(f"{kind} {dumps(item)}")
+    project = safe(str(reviewed.file.project))
+    if not any(found.values()):
+        note(f"{project} has no schedules or command agents, so nothing of it runs")
+    else:
+        note("`pitasks trust` accepts these" if show else "these are trusted now; `pitasks trust --revoke` undoes it")
+
+
+def _describe(reviewed: "Review") -> dict[str, list[Any]]:
+    return {
+        "schedules": msgspec.to_builtins(reviewed.file.entries),
+        "agents": [{"name": each.name, "path": each.path, "command": each.command} for each in reviewed.agents],
+    }

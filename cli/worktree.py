@@ -1,0 +1,45 @@
+"""`pitasks worktree`."""
+
+import click
+
+from pitasks.cli.common import complete_task_id, join_session, json_option, verb_group
+from pitasks.cli.printing import note, print_json, print_table, say
+
+
+@verb_group("worktree", example="pitasks worktree list\npitasks worktree remove")
+def command() -> None:
+    """List and remove the copies that --workspace tasks have on this machine."""
+
+
+@command.command("list", example="pitasks worktree list --json")
+@json_option
+def list_(json: bool) -> None:
+    """List the copies that are in use, or kept because their patch is not stored yet."""
+    from pitasks.patches import list_worktrees
+
+    found = list_worktrees()
+    if json:
+        print_json(found)
+    else:
+        rows = [(each.id, each.state, each.origin, each.path) for each in found]
+        print_table(("task", "state", "copy of", "path"), rows, empty="No worktrees on this machine.")
+
+
+@command.command("remove", example="pitasks worktree remove\npitasks worktree remove b3f2 --force")
+@click.argument("ids", metavar="[ID]...", nargs=-1, shell_complete=complete_task_id)
+@click.option("--force", is_flag=True, help="Remove it even if that gives up the task's changes.")
+@json_option
+def remove(ids: tuple[str, ...], force: bool, json: bool) -> None:
+    """Store each copy's patch, and remove the copy. With no id: all that are kept.
+
+    It refuses while any subagent of the session runs.
+    """
+    from pitasks.patches import remove_worktrees
+
+    removed = remove_worktrees(join_session(), ids, force=force)
+    if json:
+        print_json(removed)
+    elif removed:
+        say("\n".join(removed))
+    else:
+        note("no worktree is kept on this machine; a task's own goes when the task ends")
