@@ -27,8 +27,8 @@ _LOOK_SECONDS = 0.2
 class CodexConversation(Conversation):
     program = "codex"
 
-    def __init__(self, id: str, *, one_shot: bool, is_main: bool) -> None:
-        super().__init__(id, one_shot=one_shot)
+    def __init__(self, id: str, url: str | None, *, one_shot: bool, is_main: bool) -> None:
+        super().__init__(id, url=url, one_shot=one_shot)
         self._codex = _codex_program() if is_main and not one_shot else None
         self._rollout: Tail | None = None
         self._turn = b"task_started"

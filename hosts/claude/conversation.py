@@ -38,9 +38,9 @@ class Mode(Enum):
 class ClaudeConversation(Conversation):
     program = "claude"
 
-    def __init__(self, id: str, mode: Mode, claude_pid: int) -> None:
+    def __init__(self, id: str, mode: Mode, claude_pid: int, url: str | None) -> None:
         # Claude Code is the owner, so its tasks outlive a crash of this server.
-        super().__init__(id, one_shot=mode is Mode.PRINT, owner_pid=claude_pid, keep=True)
+        super().__init__(id, url=url, one_shot=mode is Mode.PRINT, owner_pid=claude_pid, keep=True)
         self._mode = mode
         self._changed = threading.Condition()
         self._transcript: Transcript | None = None  # known from the first hook

@@ -10,19 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from pitasks.hosts.claude import hook
-from pitasks.hosts.install.files import config_folder, edit_files, json_edit, section, server_argv
+from pitasks.hosts.install.files import Edit, config_folder, json_edit, section, server_argv
 
 # The longest that Claude Code's timers can count is 2**31 ms.
 _LONGEST_HOOK_SECONDS = 2_000_000
 _LOCK_GOES_STALE_SECONDS = 10
 
 
-def apply(remove: bool) -> list[Path]:
-    state = config_folder("CLAUDE_CONFIG_DIR", "~") / ".claude.json"
+def edits(remove: bool) -> dict[Path, Edit]:
     settings = config_folder("CLAUDE_CONFIG_DIR", "~/.claude") / "settings.json"
-    with _locked(state):
-        changes = {state: _set_server, settings: _set_hooks}
-        return edit_files({path: json_edit(partial(change, remove=remove)) for path, change in changes.items()})
+    changes = {_state_file(): _set_server, settings: _set_hooks}
+    return {path: json_edit(partial(change, remove=remove)) for path, change in changes.items()}
+
+
+def _state_file() -> Path:
+    return config_folder("CLAUDE_CONFIG_DIR", "~") / ".claude.json"
 
 
 def hook_command(role: str) -> str:
@@ -89,9 +91,9 @@ def _is_ours(one: Any) -> bool:
 
 
 @contextlib.contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    """A running Claude Code rewrites this file, and holds a folder beside it as its lock."""
-    lock, deadline = path.with_name(path.name + ".lock"), time.monotonic() + _LOCK_GOES_STALE_SECONDS
+def locked() -> Iterator[None]:
+    """A running Claude Code rewrites .claude.json, and holds a folder beside it as its lock."""
+    lock, deadline = Path(f"{_state_file()}.lock"), time.monotonic() + _LOCK_GOES_STALE_SECONDS
     while lock.exists() and time.monotonic() < deadline:
         time.sleep(0.05)
     with contextlib.ExitStack() as held:

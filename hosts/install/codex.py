@@ -7,7 +7,7 @@ from pathlib import Path
 import tomlkit
 from tomlkit.items import InlineTable
 
-from pitasks.hosts.install.files import config_folder, edit_files, section, server_argv
+from pitasks.hosts.install.files import Edit, config_folder, section, server_argv
 
 # Codex gives a server only a few basic variables, and those that are named here.
 _PASSED = (
@@ -22,9 +22,9 @@ _OUR_TABLES = re.compile(
 )
 
 
-def apply(remove: bool) -> list[Path]:
+def edits(remove: bool) -> dict[Path, Edit]:
     path = config_folder("CODEX_HOME", "~/.codex") / "config.toml"
-    return edit_files({path: _without_server if remove else _with_server})
+    return {path: _without_server if remove else _with_server}
 
 
 def _with_server(text: str | None) -> str:

@@ -27,9 +27,12 @@ def server_argv(host: str) -> list[str]:
     return [sys.executable, "-P", "-m", "pitasks.hosts.mcp", host]
 
 
-def edit_files(edits: dict[Path, Edit]) -> list[Path]:
-    """Works out every change before it makes the first. Returns the files that changed."""
-    changes = {path: texts[1] for path, edit in edits.items() if (texts := _plan(path, edit))[0] != texts[1]}
+def planned(edits: dict[Path, Edit]) -> dict[Path, str | None]:
+    """The new text of each file that would change."""
+    return {path: texts[1] for path, edit in edits.items() if (texts := _plan(path, edit))[0] != texts[1]}
+
+
+def write(changes: dict[Path, str | None]) -> list[Path]:
     for path, text in changes.items():
         try:
             path.unlink() if text is None else _replace(Path(os.path.realpath(path)), text)

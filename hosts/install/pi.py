@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from pitasks.hosts.install.files import config_folder, edit_files
+from pitasks.hosts.install.files import Edit, config_folder
 
 
-def apply(remove: bool) -> list[Path]:
+def edits(remove: bool) -> dict[Path, Edit]:
     def edit(text: str | None) -> str | None:
         if text and "pitasks" not in text:
             raise ValueError("it is some other extension")
@@ -15,4 +15,4 @@ def apply(remove: bool) -> list[Path]:
 
         return extension_source()
 
-    return edit_files({config_folder("PI_CODING_AGENT_DIR", "~/.pi/agent") / "extensions" / "pitasks.js": edit})
+    return {config_folder("PI_CODING_AGENT_DIR", "~/.pi/agent") / "extensions" / "pitasks.js": edit}

@@ -4,14 +4,23 @@ import contextlib
 import logging
 import os
 import signal
+from importlib.util import find_spec
 from types import FrameType
 from typing import NoReturn
 
-from pitasks.hosts.tools.calls import is_child
+from pitasks.broker.errors import Refused
 
 
-def serve(host: str | None = None) -> NoReturn:
+def require_sdk() -> None:
+    if find_spec("mcp") is None:
+        raise Refused("this needs the MCP SDK; install pitasks with its `mcp` extra, as in: pip install '.[mcp]'")
+
+
+def serve(host: str | None = None, *, url: str | None = None, session: str | None = None) -> NoReturn:
     """Runs until the client goes, then closes its sessions. `host` is `claude` where its hooks are installed."""
+    require_sdk()
+    from pitasks.hosts.tools.calls import is_child
+
     logging.basicConfig(format="pitasks: %(message)s")
     with contextlib.ExitStack() as cleanup:
         listener = None
@@ -25,7 +34,7 @@ def serve(host: str | None = None) -> NoReturn:
 
         from pitasks.hosts.mcp.clients import Clients
 
-        clients = cleanup.enter_context(contextlib.closing(Clients(host)))
+        clients = cleanup.enter_context(contextlib.closing(Clients(host, url, session)))
         if listener:
             listener.serve(clients.on_hook)
 

@@ -20,8 +20,8 @@ _PROGRAMS = {"claude-code": "claude", "codex-mcp-client": "codex"}
 
 
 class Clients:
-    def __init__(self, host: str | None) -> None:
-        self._host = host
+    def __init__(self, host: str | None, url: str | None, session: str | None) -> None:
+        self._host, self._url, self._session = host, url, session
         self._parent = os.getppid()
         self._lock = threading.RLock()
         self._conversations: dict[str, Conversation] = {}
@@ -42,7 +42,7 @@ class Clients:
                 return self._claude or self._switch(os.environ.get("CLAUDE_CODE_SESSION_ID") or f"mcp-{new_token()}")
             key = thread if program == "codex" and isinstance(thread, str) else ""
             if key not in self._conversations:
-                self._conversations[key] = _codex(key, meta) if key else _plain()
+                self._conversations[key] = self._codex(key, meta) if key else self._plain()
             return self._conversations[key]
 
     def on_hook(self, caller: Hook) -> None:
@@ -65,8 +65,18 @@ class Clients:
     def _switch(self, session_id: str) -> ClaudeConversation:
         if self._claude:
             threading.Thread(target=self._claude.close).start()  # Redis may be away, and a hook is waiting.
-        self._claude = ClaudeConversation(session_id, _claude_mode(self._parent), self._parent)
+        self._claude = ClaudeConversation(session_id, _claude_mode(self._parent), self._parent, self._url)
         return self._claude
+
+    def _codex(self, thread: str, meta: Mapping[str, Any]) -> Conversation:
+        turn = meta.get("x-codex-turn-metadata") or {}
+        one_shot, is_main = turn.get("turn_trigger") == "exec", turn.get("thread_source", "user") == "user"
+        return CodexConversation(thread, self._url, one_shot=one_shot, is_main=is_main)
+
+    def _plain(self) -> Conversation:
+        # Inside a task the setting names the launcher's session, and opening that would replace its owner.
+        chosen = self._session or (None if os.environ.get("PITASKS_TASK") else settings.setting("session"))
+        return Conversation(chosen or f"mcp-{new_token()}", url=self._url)
 
 
 def _claude_mode(pid: int) -> Mode:
@@ -76,16 +86,3 @@ def _claude_mode(pid: int) -> Mode:
         return Mode.STREAM
     is_headless = os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk")
     return Mode.PRINT if is_headless or {"-p", "--print"} & set(words) else Mode.INTERACTIVE
-
-
-def _codex(thread: str, meta: Mapping[str, Any]) -> Conversation:
-    turn = meta.get("x-codex-turn-metadata") or {}
-    return CodexConversation(
-        thread, one_shot=turn.get("turn_trigger") == "exec", is_main=turn.get("thread_source", "user") == "user"
-    )
-
-
-def _plain() -> Conversation:
-    # Inside a task the setting names the launcher's session, and opening that would replace its owner.
-    chosen = None if os.environ.get("PITASKS_TASK") else settings.setting("session")
-    return Conversation(chosen or f"mcp-{new_token()}")

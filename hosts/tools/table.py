@@ -1,6 +1,7 @@
 """The one table of tools that every host offers, and the one way to call them."""
 
 import logging
+import re
 from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
@@ -12,6 +13,14 @@ from pitasks.machine.output import one_line
 
 # Keeps the whole table under 2,000 tokens, however many agents a project defines.
 _AGENT_LIST_CHARACTERS = 600
+_FLAG = re.compile(r"(?<= )--([a-z-]+)")
+_TOOL_TERMS = {
+    ", as in: pitasks run -- 'make test'": "",
+    "`pitasks peers`": "peer_list",
+    "`pitasks cron list`": "the list action",
+    "`pitasks ps`": "bg_status",
+    "read it, then run `pitasks trust`": "ask the user to read it and run `pitasks trust`",
+}
 log = logging.getLogger("pitasks.tools")
 
 
@@ -139,7 +148,15 @@ def failure(error: Exception) -> Reply:
     if not isinstance(error, PitasksError | OSError | UnicodeError):
         log.error("a tool call failed", exc_info=error)
     advice = " Tell the user: this conversation was opened again elsewhere." * isinstance(error, SessionEnded)
-    return Reply(f"Error: {one_line(str(error) or repr(error), 1500).rstrip('.')}.{advice}", is_error=True)
+    return Reply(f"Error: {_in_tool_terms(one_line(str(error) or repr(error), 1500)).rstrip('.')}.{advice}", True)
+
+
+def _in_tool_terms(message: str) -> str:
+    """Errors are worded for the command line, where a model would find itself in another session."""
+    for words, replacement in _TOOL_TERMS.items():
+        message = message.replace(words, replacement)
+    options = {*arguments.Run.__struct_fields__, *arguments.Delegate.__struct_fields__}
+    return _FLAG.sub(lambda flag: f"`{name}`" if (name := flag[1].replace("-", "_")) in options else flag[0], message)
 
 
 def _agents(cwd: str) -> str:

@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 from pitasks.broker.errors import BadInput
-from pitasks.hosts.install import install
+from pitasks.hosts.install import install, status
 from pitasks.hosts.install.claude import hook_command
 
 USERS_HOOK = {"hooks": [{"type": "command", "command": "say done"}]}
@@ -52,10 +52,10 @@ def files_in(folder):
 def test_install_honours_the_hosts_folder_and_can_be_repeated(tmp_path, monkeypatch, host, variable, files):
     monkeypatch.setenv(variable, str(tmp_path / "chosen"))
     assert install(host, remove=True) == []
-    assert list(tmp_path.iterdir()) == []
+    assert (status(host), list(tmp_path.iterdir())) == ("absent", [])
     assert len(install(host)) == len(files)
     assert files_in(tmp_path) == files
-    assert install(host) == []
+    assert (status(host), install(host)) == ("current", [])
     assert len(install(host, remove=True)) == len(files)
     assert not any("pitasks" in (tmp_path / file).read_text() for file in files_in(tmp_path))
 
@@ -84,6 +84,7 @@ def test_claude_codes_settings_are_kept_and_come_back_byte_for_byte(tmp_path, te
 def test_hooks_from_another_installation_are_replaced(tmp_path):
     old = {"hooks": [*USERS_HOOK["hooks"], {"type": "command", "command": "/old/python hook.py pitasks-waker"}]}
     settings = saved(tmp_path / ".claude" / "settings.json", json.dumps({"hooks": {"Stop": [old], "Setup": [old]}}))
+    assert status("claude") == "stale"
     install("claude")
     assert "/old/" not in settings.read_text()
     assert json.loads(settings.read_text())["hooks"]["Setup"] == [USERS_HOOK]

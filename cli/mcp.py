@@ -1,0 +1,13 @@
+from pitasks.cli.common import given, verb
+
+
+@verb("mcp", example="pitasks mcp\npitasks mcp --session review-42")
+def command() -> None:
+    """Serve the tools to an MCP client, on stdin and stdout.
+
+    The client gets a session of its own, or takes over the one that you name. When it goes, its tasks are cancelled.
+    For Claude Code and Codex, use `pitasks install`.
+    """
+    from pitasks.hosts.mcp import serve
+
+    serve(url=given("url"), session=given("session"))
