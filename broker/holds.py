@@ -25,10 +25,10 @@ class Heard(NamedTuple):
 
 
 class Hold:
-    def __init__(self, broker: Broker, session: str) -> None:
+    def __init__(self, broker: Broker, session: str, prefix: str = "") -> None:
         self.broker = broker
         self.session = session
-        self.token = new_token()
+        self.token = prefix + new_token()
         self._bell = keys.BELL + self.token
         self._has_made_contact = False
         self._pulse = pulse_of(broker)

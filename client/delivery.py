@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Self
 
 from pitasks.broker.errors import BrokerError, SessionEnded
+from pitasks.broker.holds import Deadline
 from pitasks.broker.records import Goal, Result
 from pitasks.relay.actions import Ack, Boundary, Route, Store, Submit, Wake
 from pitasks.relay.messages import Message
@@ -17,8 +18,6 @@ from pitasks.relay.waiting import Waiting
 if TYPE_CHECKING:
     from pitasks.session import Session
 
-# Everything that is ready is claimed before anything is offered, so that it shares one wake.
-_PAGE = 256
 # How soon the thread tries a failed write again.
 _RETRY_SECONDS = 1.0
 log = logging.getLogger("pitasks.relay")
@@ -50,7 +49,7 @@ class Delivery:
         self._reader = session.mailbox.reader(receiver=True)
         self._receiver = Receiver(branch, routes=routes if submit else (), busy=busy, owner=owner)
         self._submit, self._wake = submit, wake
-        self._lock, self._claiming = threading.RLock(), threading.Lock()
+        self._lock = threading.RLock()
         self._thread: threading.Thread | None = None
         self._has_recovered = self._is_closed = self._is_failing = False
 
@@ -59,9 +58,14 @@ class Delivery:
 
         The first call also takes over what earlier receivers left. `again` repeats that.
         """
-        count = self._claim(block, again)
-        self._act()
-        return count
+        deadline = Deadline(block)
+        while True:
+            with self._lock:
+                count = self._claim(again)
+                self._act()
+            if count or self._is_closed or not self._listen(deadline):
+                return count
+            again = False
 
     @contextmanager
     def report(self) -> Iterator[Receiver]:
@@ -70,10 +74,17 @@ class Delivery:
             yield self._receiver
             self._act()
 
-    def boundary(self, at: Boundary, room: int | None = None) -> Submit | None:
-        """What the host must append at this boundary, if anything, within `room` characters. It counts as accepted."""
-        self._claim(0, again=False)
-        return self._act(at, room)
+    def boundary(self, at: Boundary, room: int | None = None, *, answer_later: bool = False) -> Submit | None:
+        """What the host must append at this boundary, if anything, within `room` characters.
+
+        It counts as accepted, unless the host will `answer_later` through `report`.
+        """
+        with self._lock:
+            self._claim(again=False)
+            offer = self._act(at, room)
+            if offer and not answer_later:
+                self._receiver.accepted(offer.ids)
+            return offer
 
     def replied(self, waiting: Waiting, results: Iterable[Result]) -> list[str]:
         """A wait is about to return `results`. Returns the ids of the messages that its reply stands in for.
@@ -81,10 +92,14 @@ class Delivery:
         Record them in the reply's entry: they are acknowledged when they show on the branch, and sent as messages
         after all if the reply is lost. Results in `waiting.submitted` are left out, and should only be pointed to.
         """
-        with self.report() as receiver:
+        results = list(results)
+        # In an outage the entry alone must do: a message that is on the branch is never submitted.
+        ids = waiting.message_ids(results)
+        with self.report() as receiver, self._through_outage():
             messages = waiting.hand_over(results)
             receiver.replied(messages)
-        return [message.id for message in messages]
+            ids = [message.id for message in messages]
+        return ids
 
     def start(self) -> Self:
         """Polls on a thread until `close`, or until the session is replaced."""
@@ -94,9 +109,10 @@ class Delivery:
 
     def close(self) -> None:
         """Stops receiving. What is not acknowledged stays in the mailbox for the next receiver."""
-        self._is_closed = True
+        with self._lock:
+            self._is_closed = True
+        self._reader.interrupt()
         if self._thread and self._thread is not threading.current_thread():
-            self._reader.interrupt()
             self._thread.join()
         self._reader.close()
 
@@ -116,21 +132,21 @@ class Delivery:
                 log.exception("could not deliver a message")
                 time.sleep(_RETRY_SECONDS)
 
-    def _claim(self, block: float | None, again: bool) -> int:
-        if not self._claiming.acquire(timeout=-1 if block is None else block):  # Another thread is listening.
-            return 0
-        claimed: list[Message] = []
-        try:
-            with self._through_outage(pause=_RETRY_SECONDS if block is None else min(block, _RETRY_SECONDS)):
-                claimed += (page := self._reader.claim(block, again=again or not self._has_recovered, count=_PAGE))
-                self._has_recovered = True
-                while len(page) >= _PAGE:
-                    claimed += (page := self._reader.claim(0, count=_PAGE))
-            with self._lock:
-                self._receiver.arrived(claimed)
-        finally:
-            self._claiming.release()
-        return len(claimed)
+    def _claim(self, again: bool) -> int:
+        """Takes all that is ready, so that it shares one wake. Under the lock, what it reads can't be out of date."""
+        count, again, self._has_recovered = 0, again or not self._has_recovered, True
+        with self._through_outage():
+            while not self._is_closed:
+                self._receiver.arrived(page := self._reader.claim(again=again))
+                count, again = count + len(page), False
+                if not self._reader.may_have_more:
+                    break
+        return count
+
+    def _listen(self, deadline: Deadline) -> bool:
+        with self._through_outage(pause=_RETRY_SECONDS):
+            return self._reader.listen(deadline)
+        return False
 
     def _act(self, at: Boundary | None = None, room: int | None = None) -> Submit | None:
         receiver = self._receiver
@@ -148,7 +164,6 @@ class Delivery:
                     case Wake(goal) if self._wake:
                         self._wake(goal)
                     case Submit(route=Route.BOUNDARY):
-                        receiver.accepted(action.ids)
                         return action
                     case Submit():
                         self._offer(action)

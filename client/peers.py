@@ -54,7 +54,7 @@ def list_peers(session: "Session") -> list[SessionInfo]:
 def send(session: "Session", peer: str, text: str, *, intent: Intent = "followUp", new_chain: bool = False) -> Mail:
     """Sends `text` to a peer, by id or name. It wakes the peer, unless the intent is `nextTurn`.
 
-    A message to the peer that was last heard from is a reply, and a chain of replies stops at 5 hops.
+    Mail that follows mail from any peer is a reply, and a chain of replies stops at 5 hops.
     `new_chain` is for a person who wants to go on; don't offer it to a model.
     """
     _check(text, intent)
@@ -68,7 +68,9 @@ def send(session: "Session", peer: str, text: str, *, intent: Intent = "followUp
         text=wrapped(_headline(session.id, sender_name), text, "peer-message"),
         details={"from": session.id, "fromName": sender_name},
     )
-    return Mail(session.mailbox.send(to.id, envelope, hops=1 if new_chain else None), to, session.mailbox)
+    if new_chain:
+        session.mailbox.end_chain()
+    return Mail(session.mailbox.send(to.id, envelope, session.profile), to, session.mailbox)
 
 
 def find_peer(session: "Session", peer: str) -> SessionInfo:

@@ -42,7 +42,7 @@ class Store:
 
     ids: tuple[str, ...]
     state: DeliveryState
-    why: str | None
+    why: str
     drops: int
     intent: Intent
 

@@ -31,25 +31,17 @@ def ack_commands(caller: Caller, ids: Sequence[str], fate: str = "placed") -> li
 class Mailbox:
     """Every call is checked against the caller's incarnation, and raises `SessionEnded` if it was replaced."""
 
-    def __init__(self, broker: Broker, caller: Caller, marker: str | None = None) -> None:
+    def __init__(self, broker: Broker, caller: Caller) -> None:
         self.broker = broker
         self.caller = caller
-        self._marker = marker or new_token()
 
     def reader(self, *, receiver: bool = False) -> "Reader":
-        """With `receiver`, what it claims stays with the incarnation when it closes or crashes, for `again`."""
+        """With `receiver`, its `again` takes over at once from an earlier receiver that has crashed."""
         return Reader(self, receiver)
 
-    def mark(
-        self,
-        ids: Sequence[str],
-        state: DeliveryState,
-        why: str | None = None,
-        drops: int | None = None,
-        intent: Intent | None = None,
-    ) -> list[Answer]:
+    def mark(self, ids: Sequence[str], state: DeliveryState, why: str, drops: int, intent: Intent) -> list[Answer]:
         """Stores how far messages have got. `drops` is the total so far, and never falls."""
-        arguments = (*self.caller, state, why or "", drops or 0, intent or "", self._marker)
+        arguments = (*self.caller, state, why, drops, intent)
         return [answer.decode() for batch in batches(ids) for answer in self.broker.call(_MARK, *arguments, *batch)]
 
     def ack(self, ids: Sequence[str]) -> int:
@@ -66,18 +58,22 @@ class Mailbox:
             start = f"({page[-1].entry}"
 
     def resend(self, message_id: str) -> bool:
-        """Hands a message out again, as if new. False if there is no such message."""
+        """Hands an uncertain, withheld or rejected message out again, as if new. False if there is no such message."""
         return bool(self.broker.call(_RESEND, self.caller.session, message_id))
 
     def dismiss(self, message_id: str) -> bool:
         """Gives a message up. A result's task becomes terminal, and stays readable by id."""
         return any(self.broker.pipeline(ack_commands(self.caller, [message_id], "dismissed")))
 
-    def send(self, to: str, envelope: Envelope, *, hops: int | None = None) -> str:
-        """Sends to an open session, by id. Returns the message's id."""
-        message_id, is_peer_mail = f"mail-{new_token()}", int(envelope.type == "peer_message")
-        self.broker.call(_SEND, *self.caller, to, message_id, msgspec.json.encode(envelope), is_peer_mail, hops or "")
+    def send(self, to: str, envelope: Envelope, profile: bytes = b"") -> str:
+        """Sends to an open session, and returns the message's id. Peer mail comes with its sender's `profile`."""
+        message_id = f"mail-{new_token()}"
+        self.broker.call(_SEND, *self.caller, to, message_id, msgspec.json.encode(envelope), profile)
         return message_id
+
+    def end_chain(self) -> None:
+        """A person has spoken, so the next peer mail is no longer a reply to what came before."""
+        self.broker.call("HDEL", keys.SESSION + self.caller.session, "chain")
 
     def receipt(self, message_id: str) -> Receipt | None:
         """What became of a peer message, for 7 days."""
@@ -86,33 +82,36 @@ class Mailbox:
 
 
 class Reader:
-    """Claims messages through the consumer group. One thread reads; any may call `interrupt`."""
+    """Claims messages through the consumer group. One thread reads at a time; any may `listen` or `interrupt`."""
 
     def __init__(self, mailbox: Mailbox, receiver: bool) -> None:
         self._mailbox = mailbox
-        self._hold = Hold(mailbox.broker, mailbox.caller.session)
-        self._consumer = "owner" if receiver else self._hold.token
+        self._hold = Hold(mailbox.broker, mailbox.caller.session, "receiver-" if receiver else "")
         self._rereads = False
         self._is_interrupted = False
         # Set where the session has an owner and this is not it.
         self.may_only_look = False
+        self.may_have_more = False
 
     def claim(self, block: float | None = 0, *, again: bool = False, count: int = _PAGE) -> list[Message]:
         """The next messages, waiting up to `block` seconds for one (None: for ever), and through any outage.
 
-        With `again`, and after a lost reply, it first gives all that it had claimed and not acknowledged.
+        With `again`, and after a lost reply, it starts over with all that it had claimed and not acknowledged.
         """
         deadline = Deadline(block)
         self._rereads |= again
         while True:
-            claimed = self._read(count)
-            messages = [message for message in claimed if self._is_readable(message)]
-            if claimed and not messages:
-                continue
-            if messages or self.may_only_look or self._is_interrupted or deadline.left() == 0:
-                self._is_interrupted = False
+            messages = [message for message in self._read(count) if self._is_readable(message)]
+            if messages or not (self.may_have_more or self.listen(deadline)):
                 return messages
-            self._hold.listen([], deadline.left())
+
+    def listen(self, deadline: Deadline) -> bool:
+        """Waits a little for new mail, after a claim. False if the time is up, or there is no point."""
+        was_interrupted, self._is_interrupted = self._is_interrupted, False
+        if was_interrupted or self.may_only_look or deadline.left() == 0:
+            return False
+        self._hold.listen([], deadline.left())
+        return True
 
     def messages(self, timeout: float | None) -> Iterator[Message]:
         """One message at a time, each claimed only when asked for, until `timeout` quiet seconds pass."""
@@ -124,19 +123,18 @@ class Reader:
             yield from (message for message in self._mailbox.entries() if message.state != "undecodable")
 
     def _read(self, count: int) -> list[Message]:
-        broker, arguments = self._mailbox.broker, (*self._mailbox.caller, self._consumer, self._hold.token)
+        broker, rereads = self._mailbox.broker, self._rereads
         failures = broker.failures
-        heard = self._hold.listen([(_READ, *arguments, count, int(self._rereads))], 0)
+        self._rereads, self.may_have_more = True, False  # Until the reply is here, it may be lost.
+        heard = self._hold.listen([(_READ, *self._mailbox.caller, self._hold.token, count, int(rereads))], 0)
         if not heard.replies:
-            self._rereads = True
             return []
-        if failures != broker.failures and not self._rereads:  # It was sent twice, and the first may have claimed.
-            self._rereads = True
+        if failures != broker.failures and not rereads:  # It was sent twice, and the first may have claimed.
             return self._read(count)
+        entries = heard.replies[0] or ()
         self._rereads, self.may_only_look = False, heard.replies[0] is None
-        if heard.words and not heard.replies[0]:  # A ring that came after the read must not be lost.
-            return self._read(count)
-        return [decode_message(*entry) for entry in heard.replies[0] or ()]
+        self.may_have_more = len(entries) == count or bool(heard.words)  # A ring may have come after the read.
+        return [decode_message(*entry) for entry in entries]
 
     def _is_readable(self, message: Message) -> bool:
         if message.state == "undecodable":

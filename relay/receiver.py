@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from pitasks.relay.messages import DeliveryState, Message
 
 Owner = Callable[["Goal"], Verdict]
-Note = tuple["DeliveryState", str | None, int, "Intent"]  # what the mailbox keeps: state, why, drops, intent
+Note = tuple["DeliveryState", str, int, "Intent"]  # what the mailbox keeps: state, why, drops, intent
 
 RESENDS = 1
 ACCEPTANCE = {
@@ -39,7 +39,7 @@ AT_REST = {State.HELD, State.WITHHELD, State.REJECTED, State.UNCERTAIN}
 
 
 def _note(message: Message) -> Note:
-    return message.state, message.why, message.drops, message.intent
+    return message.state, message.why or "", message.drops, message.intent
 
 
 @dataclass(slots=True)

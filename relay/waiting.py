@@ -11,13 +11,14 @@ from pitasks.broker.records import Result, decode_result
 from pitasks.broker.scripts import Command, Script
 from pitasks.broker.sessions import Caller
 from pitasks.broker.tasks import batches
-from pitasks.relay.mailbox import Mailbox, ack_commands
+from pitasks.relay.mailbox import ack_commands
+from pitasks.relay.messages import Message, decode_message
 
 # take: reserve the results. look: reserve nothing. -ready: a task's ready line counts as its result.
 # follow: look, and wake at new output too.
 Mode = Literal["take", "take-ready", "look", "look-ready", "follow"]
 
-_WAIT = Script("wait")
+_WAIT, _HAND_OVER = Script("wait"), Script("hand_over")
 
 
 class Waiting:
@@ -50,6 +51,7 @@ class Waiting:
         for reserved, submitted in replies:
             self.reserved.update(map(bytes.decode, reserved))
             self.submitted.update(map(bytes.decode, submitted))
+            self.reserved -= self.submitted  # A hold can lapse in an outage.
         self._may_have_more = len(words) == WORDS_AT_ONCE
         self.was_pinged |= b"ping" in words
         arrived, self._arrived = self._arrived, []
@@ -87,16 +89,14 @@ class Waiting:
         self._is_interrupted = True
         self._hold.ring()
 
-    def submit(self, results: Iterable[Result]) -> list[str]:
-        """For a host with a transcript, in place of `ack`: notes that the reply carries these results.
+    def hand_over(self, results: Iterable[Result]) -> list[Message]:
+        """For `Delivery.replied`, in place of `ack`: marks as submitted the messages that the reply stands for."""
+        commands = [(_HAND_OVER, *self._caller, self._hold.token, *ids) for ids in batches(self.message_ids(results))]
+        pages = self._hold.broker.pipeline(commands) if commands else []
+        return [decode_message(*entry) for page in pages for entry in page]
 
-        Returns their messages' ids. Its receiver acknowledges them once it sees the reply placed.
-        """
-        ids = self._message_ids(results)
-        answers = Mailbox(self._hold.broker, self._caller, self._hold.token).mark(ids, "submitted")
-        return [message_id for message_id, answer in zip(ids, answers, strict=True) if answer == "ok"]
-
-    def _message_ids(self, results: Iterable[Result]) -> list[str]:
+    def message_ids(self, results: Iterable[Result]) -> list[str]:
+        """The messages that this wait has reserved for these results."""
         return [f"{'result' if one.outcome else 'ready'}-{one.id}" for one in results if one.id in self.reserved]
 
     def ack(self, results: Iterable[Result]) -> None:
@@ -110,7 +110,7 @@ class Waiting:
 
     def _acknowledge(self, results: Iterable[Result], *, release: bool) -> None:
         placed = [result for result in results if result.id in self.reserved]
-        commands = ack_commands(self._caller, self._message_ids(placed))
+        commands = ack_commands(self._caller, self.message_ids(placed), "waited")
         for result in placed:
             result.status = "terminal" if result.outcome else result.status
         while True:

@@ -9,7 +9,6 @@ if user ~= '' and its_user ~= user then
   return redis.error_reply('REFUSED session ' .. id .. ' belongs to ' .. its_user .. '; add --force to close it')
 end
 even_when_full()
-if owner ~= '' then call('HSET', SESSION .. id, 'died', 1) end
 close(session, why)
 local cancelled = {}
 for index, order in ipairs(to_stop) do cancelled[index] = order.id end

@@ -18,6 +18,7 @@ even_when_full()
 if stays then
   disown(id)
   call('HSET', SESSION .. id, 'info', info)
+  revise(id)
 else
   if session.state then leave_tasks(id, 'its session was replaced', session.owner, false) end
   local left = call('LRANGE', LEFT .. id, 0, -1)
@@ -30,7 +31,6 @@ else
   end
   local cost = call('HGET', SESSION .. id, 'cost')
   forget_session(id)
-  call('PERSIST', HISTORY .. id)
   start_incarnation(id, incarnation, info)
   call('HSET', SESSION .. id, 'left', table.concat(left, ' '))
   if cost then call('HSET', SESSION .. id, 'cost', cost) end

@@ -1,27 +1,27 @@
 -- uses: fence entries
--- Claims up to `count` messages for `consumer`: those whose reader or wait has gone, then new ones.
--- With `again`, first all that it already holds. If there are none, `bell` is rung for the next.
--- Nil means that the caller may only look.
+-- Claims up to `count` messages for the hold `reader`: those whose reader or wait has gone, then new ones.
+-- With `again`, what it already holds is claimed afresh, and a receiver takes over from all receivers before it.
+-- Its bell is rung for the next mail. Nil means that the caller may only look.
 local session = find_session(ARGV[1], ARGV[2], ARGV[3])
-local consumer, bell, count, again = ARGV[4], ARGV[5], tonumber(ARGV[6]), ARGV[7] == '1'
+local reader, count, again = ARGV[4], tonumber(ARGV[5]), ARGV[6] == '1'
 if not session.is_current then return refuse_replaced(session) end
 if session.state and not session.may_place then return false end
 even_when_full()
-hold(bell)
+hold(reader)
 local mail, claimed = MAIL .. session.id, {}
+
+local function is_receiver(token) return string.sub(token, 1, 9) == 'receiver-' end
 
 local function take(entry)
   local id, envelope, delivery, task = open_entry(session.id, entry)
   local wait = delivery.state ~= 'submitted' and reserver(delivery, task)
-  if wait then
-    hand_to(session.id, wait, entry[1])
-  else
-    claimed[#claimed + 1] = for_python(id, envelope, delivery, task)
-  end
+  if wait then return hand_to(session.id, wait, entry[1]) end
+  if not is_receiver(reader) then note_hops(session.id, delivery) end
+  claimed[#claimed + 1] = for_python(id, envelope, delivery, task)
 end
 
-local function read_group(from, most)
-  local reply = call('XREADGROUP', 'GROUP', 'relay', consumer, 'COUNT', most, 'STREAMS', mail, from)
+local function take_new()
+  local reply = call('XREADGROUP', 'GROUP', 'relay', reader, 'COUNT', count - #claimed, 'STREAMS', mail, '>')
   local entries = reply and reply[1] and reply[1][2] or {}
   for _, entry in ipairs(entries) do take(entry) end
   return entries[1]
@@ -32,21 +32,32 @@ local function adopt_from(other)
     local pending = call('XPENDING', mail, 'relay', '-', '+', count - #claimed, other)
     if not pending[1] then return call('XGROUP', 'DELCONSUMER', mail, 'relay', other) end
     for _, item in ipairs(pending) do
-      local entry = call('XCLAIM', mail, 'relay', consumer, 0, item[1])[1]
+      local entry = call('XCLAIM', mail, 'relay', reader, 0, item[1])[1]
       if entry then take(entry) end
     end
   end
 end
 
+-- Each consumer that holds messages, and how many.
+local function holders() return ipairs(call('XPENDING', mail, 'relay')[4] or {}) end
+
+local function let_go_of_earlier_claims()
+  for _, holder in holders() do
+    if holder[1] == reader or (is_receiver(reader) and is_receiver(holder[1])) then
+      for _, item in ipairs(call('XPENDING', mail, 'relay', '-', '+', holder[2], holder[1])) do
+        hand_to(session.id, 'nobody', item[1])
+      end
+    end
+  end
+end
+
 if session.state then
-  if again then read_group('0', 1000000000) end
+  if again then let_go_of_earlier_claims() end
   for _, fields in ipairs(call('XINFO', 'CONSUMERS', mail, 'relay')) do
     if not is_alive(fields[2]) then adopt_from(fields[2]) end
   end
-  while #claimed < count and read_group('>', count - #claimed) do end
+  while #claimed < count and take_new() do end
 end
-if not claimed[1] then
-  call('SADD', LISTENERS .. session.id, bell)
-  call('PEXPIRE', LISTENERS .. session.id, 60000)
-end
+call('SADD', LISTENERS .. session.id, reader)
+call('PEXPIRE', LISTENERS .. session.id, 60000)
 return claimed

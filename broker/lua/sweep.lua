@@ -1,4 +1,4 @@
--- uses: close
+-- uses: close entries
 -- Applies retention to one session, as of `age` milliseconds: closes it if its owner has been away that long,
 -- expires an ownerless session's mail, and forgets tasks that have expired. Returns 1 if there is more to do.
 local session, age = find_session(ARGV[1], '', 'guest'), tonumber(ARGV[2])
@@ -17,7 +17,8 @@ end
 
 local expired = session.owner and {} or call('XRANGE', MAIL .. session.id, '-', whole(cutoff), 'COUNT', 500)
 for _, entry in ipairs(expired) do
-  conclude(session.id, entry[2][2], delivery_of(session.id, entry[2][2]) or {entry = entry[1]}, 'expired')
+  local id, _, delivery = open_entry(session.id, entry)
+  conclude(session.id, id, delivery, 'expired')
 end
 
 -- The oldest come first. A long-running task among them is passed over.

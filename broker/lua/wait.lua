@@ -24,10 +24,9 @@ for _, task in ipairs(tasks) do
   local mode = wanted
   local is_ours = session.may_place and task.session == session.id and task.incarnation == session.incarnation
   local delivery = is_ours and task.phase == 'completing' and delivery_of(session.id, 'result-' .. task.id)
-  if is_ours and (task.heard or delivery and delivery.state == 'submitted') then
-    submitted[#submitted + 1] = task.id
-  end
-  if not (is_ours and task.delivers and task.phase ~= 'terminal') then
+  local is_with_host = is_ours and (task.heard or delivery and delivery.state == 'submitted')
+  if is_with_host then submitted[#submitted + 1] = task.id end
+  if is_with_host or not (is_ours and task.delivers and task.phase ~= 'terminal') then
     mode = string.gsub(mode, '^take', 'look')
   elseif string.sub(mode, 1, 4) == 'take' then
     reserved[#reserved + 1] = task.id

@@ -8,7 +8,7 @@ local function open_entry(session, entry)
   if not delivery or delivery.entry ~= entry[1] then
     id = entry[1]
     delivery = delivery_of(session, id) or {entry = id}
-    call('HSET', DELIVERY .. session, id, encode(delivery))
+    save_delivery(session, id, delivery)
   end
   return id, fields[4] or '', delivery, delivery.task and load(delivery.task)
 end

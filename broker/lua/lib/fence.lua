@@ -22,5 +22,6 @@ local function start_incarnation(id, incarnation, info)
   call('HSET', SESSION .. id, 'incarnation', incarnation, 'state', 'open', 'info', info, 'openedAt', now())
   call('XGROUP', 'CREATE', MAIL .. id, 'relay', '0', 'MKSTREAM')
   call('ZADD', SESSIONS, now(), id)
-  call('HINCRBY', REVISIONS, id, 1)
+  call('PERSIST', HISTORY .. id)
+  call('HSET', REVISIONS, id, now() .. '000')  -- from the clock, so that it repeats no count of an old incarnation
 end

@@ -1,8 +1,15 @@
 -- uses: tasks
 -- A session's mailbox. The stream holds each message; the delivery hash holds how far it has got.
+local function save_delivery(session, id, delivery) call('HSET', DELIVERY .. session, id, encode(delivery)) end
+
+-- A closed session has no revision, and must not be given one that nothing would remove.
+local function revise(session)
+  if call('HEXISTS', REVISIONS, session) == 1 then call('HINCRBY', REVISIONS, session, 1) end
+end
+
 local function post(session, id, envelope, delivery)
   delivery.entry = call('XADD', MAIL .. session, '*', 'id', id, 'envelope', envelope)
-  call('HSET', DELIVERY .. session, id, encode(delivery))
+  save_delivery(session, id, delivery)
   ring_all(LISTENERS .. session, 'mail')
 end
 
@@ -26,12 +33,7 @@ end
 -- The end of a message. `fate` is 'placed', or why it never will be.
 local function conclude(session, id, delivery, fate)
   remove(session, id, delivery)
-  if delivery.hops then
-    call('SET', RECEIPT .. id, fate, 'PX', RETENTION_MS)
-    if fate == 'placed' then
-      call('HSET', SESSION .. session, 'lastPeer', delivery.sender, 'lastHops', delivery.hops, 'lastPeerAt', now())
-    end
-  end
+  if delivery.hops then call('SET', RECEIPT .. id, fate, 'PX', RETENTION_MS) end
   local task = delivery.role == 'result' and load(delivery.task)
   if task and task.phase == 'completing' then
     move(task, fate == 'placed' and 'place' or 'abandon')
@@ -41,8 +43,23 @@ local function conclude(session, id, delivery, fate)
     publish(task)
     retire(task)
   else
-    call('HINCRBY', REVISIONS, session, 1)
+    revise(session)
   end
+end
+
+-- The peer mail that a session has lately been given: the hops of the last, and of each peer's unanswered one.
+local function chain_of(session)
+  local stored = call('HGET', SESSION .. session, 'chain')
+  local chain = stored and decode(stored)
+  return chain and now() - chain.at < 600000 and chain or {last = 0, unanswered = {}}
+end
+
+-- Noted when a message is handed out, since its reader may reply before it acknowledges.
+local function note_hops(session, delivery)
+  if not delivery.hops then return end
+  local chain = chain_of(session)
+  chain.at, chain.last, chain.unanswered[delivery.sender] = now(), delivery.hops, delivery.hops
+  call('HSET', SESSION .. session, 'chain', encode(chain))
 end
 
 -- The live wait that has reserved a message, if any.
