@@ -78,6 +78,11 @@ def join_session() -> "Session":
     return Session(given("session"), given("url"), join=True)
 
 
+def is_switched_off(broker: "Broker") -> bool:
+    """Whether it is the private broker, and a call would have to start it."""
+    return broker.embedded is not None and not broker.embedded.server_is_running()
+
+
 def complete_task_id(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[Any]:
     """For `shell_complete=`."""
     from pitasks.cli.completion import task_ids
@@ -88,3 +93,4 @@ def complete_task_id(ctx: click.Context, parameter: click.Parameter, typed: str)
 
 json_option = click.option("--json", is_flag=True, help="Print one JSON value, and nothing else, on stdout.")
 task_argument = click.argument("task_id", metavar="ID", shell_complete=complete_task_id)
+task_arguments = click.argument("ids", nargs=-1, metavar="[ID]...", shell_complete=complete_task_id)

@@ -3,15 +3,15 @@
 from click.shell_completion import CompletionItem
 
 from pitasks.broker.errors import PitasksError
-from pitasks.cli.common import join_session, open_broker
+from pitasks.cli.common import is_switched_off, join_session
 from pitasks.machine.output import one_line
 
 
 def task_ids(typed: str) -> list[CompletionItem]:
     """The listed tasks, newest first. A key press starts no broker and reports no error."""
     try:
-        embedded = open_broker().embedded
-        records = [] if embedded and not embedded.server_is_running() else join_session().tasks()
+        session = join_session()
+        records = [] if is_switched_off(session.broker) else session.tasks()
     except PitasksError:
         return []
     return [

@@ -65,13 +65,21 @@ def launch_options(*, without: tuple[str, ...] = ()) -> Callable[[F], F]:
 wait_option = click.option("--wait", is_flag=True, help="Print its output and exit with its code. Ctrl-C stops it.")
 
 
-def launch(start: Callable[[], "Task"], *, wait: bool, json: bool) -> None:
+def launch(start: Callable[[], "Task"], *, wait: bool, json: bool, stdin: bool = False) -> None:
     """Calls `start`, then prints the id or the record, or with `wait` stays with the task and exits as it does."""
-    task = start()
-    if task.notice:
-        note(f"{task.id} is {task.notice}")
+
+    def start_and_warn() -> "Task":
+        task = start()
+        if notice := task.notice:
+            note(f"{task.id} is {notice}")
+        return task
+
     if wait:
-        result = task.wait()
-        print_json(result) if json else say(result.output)
-        click.get_current_context().exit(result.exit_status)
-    print_json(task.record) if json else say(task.id)
+        from pitasks.cli.attached import stay_with
+
+        click.get_current_context().exit(stay_with(start_and_warn, json=json, stdin=stdin))
+    task = start_and_warn()
+    if json:
+        print_json(task.record)
+    else:
+        say(task.id)

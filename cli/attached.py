@@ -1,0 +1,115 @@
+"""`--wait`: stays with a task, so that it behaves like a command run here."""
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import click
+
+from pitasks.broker.errors import BrokerDown, PitasksError
+from pitasks.broker.identity import this_machine
+from pitasks.broker.records import Result, own_output
+from pitasks.cli.common import FAILED
+from pitasks.cli.printing import is_terminal, note, print_json, say
+from pitasks.cli.results import as_placed
+from pitasks.relay.messages import headline
+
+if TYPE_CHECKING:
+    from pitasks.task import Task
+
+
+class Stopper:
+    """The first Ctrl-C or SIGTERM stops the task, even one that is still being launched. The second leaves at once."""
+
+    def __init__(self) -> None:
+        self.signal = 0
+        self._task: Task | None = None
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._on_signal)
+
+    def watch(self, task: "Task") -> None:
+        self._task = task
+        if self.signal:
+            self._stop()
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        if self.signal:
+            raise KeyboardInterrupt
+        self.signal = number
+        # A handler runs in the middle of whatever the main thread was doing, so it uses no lock or socket itself.
+        threading.Thread(target=self._stop, daemon=True).start()
+
+    def _stop(self) -> None:
+        has_warned = False
+        while self._task:
+            try:
+                self._task.kill()
+                return
+            except PitasksError as error:
+                if not has_warned:
+                    note(f"{self._task.id} has not been stopped, and another Ctrl-C leaves it running: {error}")
+                has_warned = True
+                if not isinstance(error, BrokerDown):
+                    return
+
+
+def stay_with(start: Callable[[], "Task"], *, json: bool, stdin: bool) -> int:
+    """Launches the task, passes its output on, and returns the code to exit with."""
+    stopper = Stopper()
+    task = start()
+    stopper.watch(task)
+    if stdin:
+        threading.Thread(target=_forward_stdin, args=[task], daemon=True).start()
+    with task.session.waiting([task], "take-ready") as waiting:
+        waiting.reserve()
+        is_shell = task.record.kind == "shell-task"
+        is_whole = _pass_output_on(task, stopper) if is_shell and not json else True
+        if not is_shell and sys.stderr and sys.stderr.isatty():
+            for text in task.follow():
+                click.secho(text, nl=False, err=True, dim=True)
+        [result] = waiting.results()
+        if json:
+            print_json(as_placed(waiting, result) if result.outcome else task.result())
+        elif not is_shell and (answer := own_output(result).strip("\n")):
+            say(answer)
+        if not result.outcome:
+            note(f"{task.id} is ready, and runs on")
+        elif _needs_explaining(result) and stopper.signal != signal.SIGPIPE:
+            note(headline(result))
+        waiting.close([result])
+    if stopper.signal and not result.ok:
+        return 128 + stopper.signal
+    return FAILED if not is_whole else result.exit_status if result.outcome else 0
+
+
+def _pass_output_on(task: "Task", stopper: Stopper) -> bool:
+    """False if a program that reads our stdout did not get all of the task's."""
+    is_whole = True
+    try:
+        for chunk in task.chunks(follow=True, until_ready=True):
+            if chunk.dropped:
+                note(f"{chunk.dropped:,} bytes of the task's std{chunk.channel} were dropped here; send it to a file")
+                is_whole &= chunk.channel == "err" or is_terminal()
+            click.echo(chunk.data, nl=False, err=chunk.channel == "err")
+    except BrokenPipeError:  # As in `| head`, which would have ended the command itself.
+        stopper.signal = signal.SIGPIPE
+        stopper.watch(task)
+    return is_whole
+
+
+def _needs_explaining(result: Result) -> bool:
+    """Whether there is more to say than the exit code does."""
+    is_elsewhere = result.host not in (None, this_machine().host)
+    has_exited = result.state in ("completed", "failed") and not result.signal
+    return bool(is_elsewhere or not has_exited or result.error or result.note or result.denied)
+
+
+def _forward_stdin(task: "Task") -> None:
+    with contextlib.suppress(PitasksError, OSError):  # The task may end before our stdin does.
+        while data := os.read(0, 1 << 18):
+            task.input(data)
+        task.close_input()

@@ -1,0 +1,48 @@
+"""`pitasks kill`."""
+
+import contextlib
+
+import click
+
+from pitasks.broker import tasks
+from pitasks.cli.common import complete_task_id, join_session, json_option, verb
+from pitasks.cli.printing import is_terminal, note, print_json, say
+from pitasks.relay.messages import headline
+from pitasks.relay.waiting import Waiting
+
+# A worker that is in touch takes 8 s at most: 3 s of grace, and 5 s for SIGKILL to work.
+_PATIENCE_SECONDS = 10
+
+
+@verb("kill", example="pitasks kill b3f b91\npitasks kill all")
+@click.argument("ids", nargs=-1, required=True, metavar="ID...", shell_complete=complete_task_id)
+@click.option("--origin", default="user", help="Who is asking: user (the default), orchestrator or task-system.")
+@click.option("--force", is_flag=True, help="Stop another user's tasks too.")
+@click.option("--no-wait", is_flag=True, help="Return once the request is stored.")
+@json_option
+def command(ids: tuple[str, ...], origin: str, force: bool, no_wait: bool, json: bool) -> None:
+    """Stop tasks, or `all` of the session's, and return when their processes are gone.
+
+    They get SIGTERM, and 3 s later SIGKILL. The session still gets their results.
+    """
+    session = join_session()
+    named = list(dict.fromkeys(session.resolve_all([one for one in ids if one != "all"])))
+    asked = [task.id for task in session.kill_all(origin, force=force)] if "all" in ids else []
+    asked += tasks.stop(session.broker, named, origin=origin, force=force)
+    if not no_wait:
+        with Waiting(session.broker, session.caller, asked, "look") as waiting, contextlib.suppress(TimeoutError):
+            list(waiting.results(_PATIENCE_SECONDS))
+    results = [details.result for details in tasks.look(session.broker, [*dict.fromkeys(named + asked)]) if details]
+    if json:
+        print_json(results)
+        return
+    was_running = set(asked)
+    for result in results:
+        if result.id not in was_running:
+            note(f"{result.id} had already ended as {result.state}")
+        elif result.outcome:
+            say(headline(result))
+        else:
+            say(f"Task {result.id} has not stopped yet; the request is stored, and its worker will carry it out.")
+    if not results and is_terminal():
+        say("No tasks are running.")

@@ -1,0 +1,37 @@
+"""A part of the terminal that redraws itself."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import click
+
+from pitasks.broker.errors import PitasksError
+from pitasks.cli.printing import safe
+
+if TYPE_CHECKING:
+    from rich.live import Live
+
+
+def live(draw: Callable[[int, int], list[str]], *, whole_screen: bool = False) -> "Live":
+    """While open it shows `draw(width, height)`, or the error that this raises, and afterwards leaves no trace."""
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    console = Console()
+
+    def render() -> Text:
+        try:
+            return Text.from_ansi("\n".join(draw(*console.size)), no_wrap=True, overflow="ellipsis")
+        except PitasksError as error:
+            return Text.from_ansi(click.style(safe(str(error)), fg="red"))
+
+    return Live(
+        console=console,
+        get_renderable=render,
+        screen=whole_screen,
+        transient=True,
+        refresh_per_second=2,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )

@@ -1,0 +1,162 @@
+"""`pitasks ps`."""
+
+import signal
+import textwrap
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple, get_args
+
+import click
+
+from pitasks.broker import fleet, keys, limits, tasks
+from pitasks.broker.connection import Broker
+from pitasks.broker.errors import BrokerDown
+from pitasks.broker.records import Kind, Record, as_json
+from pitasks.broker.sessions import list_sessions
+from pitasks.broker.states import OutcomeKind, Reason
+from pitasks.cli.common import is_switched_off, join_session, json_option, verb
+from pitasks.cli.live import live
+from pitasks.cli.printing import is_terminal, note, print_json, print_table, safe, table
+from pitasks.cli.results import note_unserved, run_time, since, state_cell, unserved_notices
+
+_STATES = list(dict.fromkeys(["queued", "running", *get_args(Reason), *get_args(OutcomeKind), "completing"]))
+
+
+class Row(NamedTuple):
+    record: Record
+    # Set where several sessions are listed.
+    session: str | None = None
+
+
+@verb("ps", example="pitasks ps --state running --state queued\npitasks ps --all-sessions --watch")
+@click.option("--all", "-a", "whole_history", is_flag=True, help="The last 7 days, past the list's cap.")
+@click.option("--all-sessions", is_flag=True, help="Every open session's tasks, and all others that run.")
+@click.option("--watch", "-w", is_flag=True, help="Keep the table up to date, until Ctrl-C.")
+@click.option(
+    "--state",
+    "states",
+    multiple=True,
+    type=click.Choice(_STATES),
+    metavar="STATE",
+    help=f"Only these: {', '.join(_STATES)}. Repeatable.",
+)
+@click.option("--kind", type=click.Choice(get_args(Kind)), help="Only this kind.")
+@click.option("--queue", help="Only this queue, as --on names it.")
+@json_option
+def command(
+    whole_history: bool,
+    all_sessions: bool,
+    watch: bool,
+    states: tuple[str, ...],
+    kind: str | None,
+    queue: str | None,
+    json: bool,
+) -> None:
+    """List tasks, in launch order. This only looks.
+
+    The state `failed` takes in timed-out, idle and lost, and `aborted` killed and cancelled. A task is `completing`
+    while its result is unread.
+    """
+    if watch and json:
+        raise click.UsageError("--watch never ends, so it can't give one JSON value; drop one of --watch and --json")
+    session, queue = join_session(), queue and fleet.queue_name(queue)
+
+    def is_wanted(record: Record) -> bool:
+        words = {record.state, record.outcome.kind, record.status} if record.outcome else {record.state}
+        return kind in (None, record.kind) and queue in (None, record.queue) and not words.isdisjoint(states or words)
+
+    def read() -> list[Row]:
+        if all_sessions:
+            return [row for row in _everyones(session.broker, whole_history) if is_wanted(row.record)]
+        return [Row(record) for record in session.tasks(all=whole_history) if is_wanted(record)]
+
+    rows = read()
+    if watch:
+        _watch(session.broker, read, "all sessions" if all_sessions else session.id)
+    elif json:
+        print_json([as_json(row.record) | ({"session": row.session} if all_sessions else {}) for row in rows])
+    else:
+        print_table(*_columns(rows), empty="No tasks match." if states or kind or queue else "No tasks.")
+        ended = Counter(row.record.kind for row in rows if row.record.status == "terminal")
+        if is_terminal() and not whole_history and limits.LISTED_PER_KIND in ended.values():
+            note("older tasks have left the list; --all shows them")
+    note_unserved(session.broker, (row.record for row in rows))
+
+
+def _everyones(broker: Broker, whole_history: bool) -> list[Row]:
+    sessions = [info.id for info in list_sessions(broker)]
+    if whole_history:
+        lists = [tasks.history(broker, session) for session in sessions]
+    else:
+        lists = list(map(tasks.read_records, broker.pipeline([("HVALS", keys.LIVE + one) for one in sessions])))
+    rows = {record.id: Row(record, one) for one, records in zip(sessions, lists, strict=True) for record in records}
+    # A detached task outlives its session's list.
+    held = [task_id for worker in fleet.list_workers(broker) for task_id in fleet.held_tasks(broker, worker.name)]
+    for details in filter(None, tasks.look(broker, [task_id for task_id in held if task_id not in rows])):
+        record = Record(**{field: getattr(details.result, field) for field in Record.__struct_fields__})
+        rows[record.id] = Row(record, details.state.session)
+    return sorted(rows.values(), key=lambda row: row.record.seq or 0)
+
+
+def _columns(rows: list[Row]) -> tuple[list[str], list[tuple[object, ...]]]:
+    """A pipe always gets the same columns. A terminal is spared those that would say nothing."""
+    records = [row.record for row in rows]
+    columns: dict[str, list[object]] = {
+        "id": [record.id for record in records],
+        "state": [state_cell(record) for record in records],
+        "result": ["unread" if record.status == "completing" else None for record in records],
+        "kind": [record.kind for record in records],
+        "on": [_place(record) for record in records],
+        "age": [record.created_at and since(record.created_at) for record in records],
+        "time": [run_time(record) for record in records],
+        "session": [row.session for row in rows],
+        "name": [record.name for record in records],
+    }
+    dull = {"session": None, **({"result": None, "kind": "shell-task", "on": "here"} if is_terminal() else {})}
+    shown = {name: cells for name, cells in columns.items() if name not in dull or set(cells) - {dull[name]}}
+    return list(shown), list(zip(*shown.values(), strict=True))
+
+
+def _place(record: Record) -> str:
+    """`here`, or the queue and, once it is known, the host that took the task from it."""
+    queue = fleet.queue_label(record.queue or "")
+    if queue.startswith("@"):
+        return queue[1:].rpartition(".")[0]
+    return queue if queue == "here" or record.host in (None, queue) else f"{queue}@{record.host}"
+
+
+def _watch(broker: Broker, read: Callable[[], list[Row]], title: str) -> None:
+    def read_if_on() -> list[Row]:
+        if is_switched_off(broker):
+            raise BrokerDown("the private broker is stopped; the next command starts it")
+        return read()
+
+    def draw(width: int, height: int) -> list[str]:
+        rows = read_if_on()
+        counts = Counter(row.record.state for row in rows)
+        summary = ", ".join(f"{counts[state]} {state}" for state in _STATES if counts[state]) or "no tasks"
+        notices = unserved_notices(broker, (row.record for row in rows))
+        top = [f"{safe(title)}: {summary}", *(line for one in notices for line in textwrap.wrap(safe(one), width)), ""]
+        room = max(1, height - len(top) - 2)
+        shown = _most_recent(rows, room)
+        more = [f"… and {len(rows) - room} more"] if len(rows) > room else []
+        return [*top, *table(*_columns(shown), width), *more]
+
+    if is_terminal():
+        with live(draw, whole_screen=True):
+            signal.pause()
+    last = None
+    while True:
+        if (rows := read_if_on()) != last:
+            print_table(*_columns(last := rows))
+        time.sleep(0.5)
+
+
+def _most_recent(rows: list[Row], room: int) -> list[Row]:
+    """As many as fit, in their order: running ones first, then the queued ones that are next, then the latest."""
+
+    def rank(record: Record) -> tuple[int, int]:
+        return (2, -(record.ended_at or 0)) if record.outcome else (record.state == "queued", record.seq or 0)
+
+    return sorted(sorted(rows, key=lambda row: rank(row.record))[:room], key=lambda row: row.record.seq or 0)

@@ -1,0 +1,67 @@
+"""How tasks and their results look on the command line."""
+
+import time
+from collections.abc import Iterable
+
+import click
+
+from pitasks.broker import fleet
+from pitasks.broker.connection import Broker
+from pitasks.broker.durations import format_duration
+from pitasks.broker.records import Record, Result, own_output
+from pitasks.cli.printing import Styled, is_terminal, note, say
+from pitasks.relay.messages import headline, result_text
+from pitasks.relay.waiting import Waiting
+
+_COLOURS = {"queued": "yellow", "running": "cyan", "completed": "green", "killed": "magenta", "cancelled": "magenta"}
+
+
+def state_cell(record: Record) -> Styled:
+    return Styled(record.state, _COLOURS.get(record.state, "red"))
+
+
+def run_time(record: Record) -> str | None:
+    if record.started_at is None:
+        return None
+    if record.ended_at is None:
+        return since(record.started_at)
+    return format_duration(max(0, record.ended_at - record.started_at) / 1000)
+
+
+def since(epoch_ms: int) -> str:
+    return format_duration(max(0, int(time.time() - epoch_ms / 1000)))
+
+
+def print_result(result: Result) -> None:
+    """A pipe may lead to a model, so there the output is wrapped, and can't pass for a second result."""
+    if not is_terminal():
+        say(result_text(result))
+        return
+    click.secho(headline(result), fg=state_cell(result).colour, bold=True)
+    if output := own_output(result).strip("\n"):
+        say(output)
+
+
+def as_placed(waiting: Waiting, result: Result) -> Result:
+    """The result as it stands once it has been printed, which is its delivery."""
+    if result.outcome and result.id in waiting.reserved:
+        result.status = "terminal"
+    return result
+
+
+def unserved_notices(broker: Broker, records: Iterable[Record]) -> list[str]:
+    """One for each queue in which some of these tasks wait for a worker that is not there."""
+    queued: dict[str, list[str]] = {}
+    for record in records:
+        if record.state == "queued":
+            queued.setdefault(record.queue or "", []).append(record.id)
+    return [
+        f"{ids[0]} is {notice}" if len(ids) == 1 else f"{len(ids)} tasks are {notice}"
+        for queue, ids in queued.items()
+        if (notice := fleet.unserved_notice(broker, queue))
+    ]
+
+
+def note_unserved(broker: Broker, records: Iterable[Record]) -> None:
+    for notice in unserved_notices(broker, records):
+        note(notice)

@@ -1,0 +1,75 @@
+"""`pitasks show`."""
+
+from pitasks.broker.fleet import queue_label
+from pitasks.broker.records import Result, Usage, own_output
+from pitasks.broker.states import KILL_LABEL
+from pitasks.broker.tasks import Details
+from pitasks.cli.common import join_session, json_option, task_argument, verb
+from pitasks.cli.printing import ago, dollars, local_time, print_fields, print_json, say
+from pitasks.cli.results import note_unserved, run_time, state_cell, unserved_notices
+
+
+@verb("show", example="pitasks show b3f\npitasks show b3f --json")
+@task_argument
+@json_option
+def command(task_id: str, json: bool) -> None:
+    """Show one task, with both ends of its output so far. This only looks."""
+    session = join_session()
+    details = session.task(task_id).details()
+    result = details.result
+    if json:
+        print_json(result)
+        note_unserved(session.broker, [result])
+        return
+    print_fields([*_fields(details), *(("notice", text) for text in unserved_notices(session.broker, [result]))])
+    if output := own_output(result).strip("\n"):
+        say(f"\n{output}")
+
+
+def _fields(details: Details) -> list[tuple[str, object]]:
+    result, state, about = details
+    return [
+        ("id", result.id),
+        ("name", None if result.name in (about.command, result.agent) else result.name),
+        ("agent", result.agent),
+        ("prompt" if result.agent else "command", about.command),
+        ("state", state_cell(result)._replace(text=_state(details))),
+        ("stopped", result.kill_origin and KILL_LABEL[result.kill_origin]),
+        ("exit code", result.exit_code),
+        ("signal", result.signal),
+        ("error", result.error),
+        ("note", result.note),
+        ("denied", ", ".join(result.denied or ())),
+        ("usage", result.usage and _usage(result.usage)),
+        ("result", _delivery(result)),
+        ("directory", about.cwd),
+        ("queue", queue_label(result.queue or "")),
+        ("host", result.host),
+        ("session", state.session),
+        ("user", result.user),
+        ("parent", state.parent),
+        ("launched", result.created_at and f"{local_time(result.created_at)} ({ago(result.created_at)})"),
+        ("time", run_time(result)),
+    ]
+
+
+def _state(details: Details) -> str:
+    result, state, _ = details
+    facts = {
+        "until the tasks that it is --after have completed": state.phase == "blocked",
+        "persistent": result.persistent,
+        "ready": state.ready,
+        "being stopped": state.stop,
+    }
+    return ", ".join([result.state, *(fact for fact, holds in facts.items() if holds and not result.outcome)])
+
+
+def _delivery(result: Result) -> str | None:
+    if not result.delivers:
+        return "not sent to the session"
+    return "unread" if result.status == "completing" else None
+
+
+def _usage(usage: Usage) -> str:
+    tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
+    return ", ".join(filter(None, [dollars(usage.cost), tokens, f"{usage.turns} turns", usage.model]))

@@ -1,0 +1,43 @@
+"""`pitasks workers`."""
+
+from pitasks.broker import fleet
+from pitasks.broker.fleet import WorkerInfo
+from pitasks.cli.common import json_option, open_broker, verb
+from pitasks.cli.printing import Styled, note, print_json, print_table, say
+
+
+@verb("workers", example="pitasks workers\npitasks workers --url redis://broker --json")
+@json_option
+def command(json: bool) -> None:
+    """List the workers, and the queues in which tasks are waiting."""
+    broker = open_broker()
+    workers = fleet.list_workers(broker)
+    if json:
+        print_json(workers)
+        return
+    print_table(("name", "state", "host", "user", "pid", "running", "version", "queues"), map(_row, workers))
+    if not workers:
+        note("no worker is running; start one with `pitasks-worker`")
+    waiting = [
+        (fleet.queue_label(queue.name), queue.queued, queue.workers or Styled("none", "red"))
+        for queue in fleet.list_queues(broker)
+        if queue.queued
+    ]
+    if workers and waiting:
+        say()
+    print_table(("queue", "queued", "workers"), waiting)
+
+
+def _row(worker: WorkerInfo) -> tuple[object, ...]:
+    state = Styled("busy", "cyan") if worker.running else Styled("idle", "green")
+    labels = map(fleet.queue_label, worker.queues)
+    return (
+        worker.name,
+        Styled("draining", "yellow") if worker.draining else state,
+        worker.host,
+        worker.user,
+        worker.pid,
+        f"{worker.running}/{worker.own}" if worker.one_cap else worker.running,
+        worker.version,
+        ",".join(label for label in labels if not label.startswith("@")),
+    )
