@@ -55,7 +55,7 @@ class Pulse:
                 commands += [("PEXPIRE", keys.HOLD + token, limits.HOLD_MS), ("PEXPIRE", keys.BELL + token, 60_000)]
         if beat % _OWNERS_EVERY == 0 and self.owners:
             commands.append(touch(list(self.owners)))
-            close_dead_sessions(self.broker)
+            close_dead_sessions(self.broker, only_away=True)
         if commands:
             self.broker.attempt(commands)
         if self.holds and self.while_waiting:

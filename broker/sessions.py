@@ -88,10 +88,12 @@ def close_session(
     return None if cancelled is None else [task_id.decode() for task_id in cancelled]
 
 
-def close_dead_sessions(broker: Broker) -> list[str]:
-    """Closes this machine's sessions whose owner has died, and returns their ids."""
-    [flat] = broker.attempt([("HGETALL", keys.OWNERS + this_machine().id)])
-    owners = dict(zip(flat[::2], flat[1::2], strict=True))
+def close_dead_sessions(broker: Broker, *, only_away: bool = False) -> list[str]:
+    """Closes this machine's sessions whose owner has died, and returns their ids.
+
+    `only_away` skips those lately heard from, so that a thousand owners don't each check all the others.
+    """
+    owners = _owners(broker, only_away)
     dead = {owner for owner in set(owners.values()) if msgspec.json.decode(owner, type=Process).is_proven_dead()}
     why = "the owner of its session died"
     return [
@@ -99,6 +101,17 @@ def close_dead_sessions(broker: Broker) -> list[str]:
         for session, owner in owners.items()
         if owner in dead and close_session(broker, session.decode(), why=why, force=True, owner=owner) is not None
     ]
+
+
+def _owners(broker: Broker, only_away: bool) -> dict[bytes, bytes]:
+    key = keys.OWNERS + this_machine().id
+    if not only_away:
+        [flat] = broker.attempt([("HGETALL", key)])
+        return dict(zip(flat[::2], flat[1::2], strict=True))
+    [(seconds, _)] = broker.attempt([("TIME",)])
+    [away] = broker.attempt([("ZRANGE", keys.SESSIONS, 0, int(seconds) * 1000 - limits.AWAY_MS, "BYSCORE")])
+    [owners] = broker.attempt([("HMGET", key, *away)]) if away else [[]]
+    return {session: owner for session, owner in zip(away, owners, strict=True) if owner}
 
 
 def touch(callers: list[Caller]) -> Command:
@@ -131,16 +144,11 @@ def list_sessions(broker: Broker, ids: list[str] | None = None) -> list[SessionI
             continue
         seen_at = int(float(seen)) if seen else None
         is_silent = int(clock[0]) * 1000 - (seen_at or 0) > limits.AWAY_MS
+        presence = ("away" if is_silent else "open") if owner else "ownerless"
         found.append(
             SessionInfo(
                 id=session,
-                state=state.decode()
-                if state != b"open"
-                else "ownerless"
-                if not owner
-                else "away"
-                if is_silent
-                else "open",
+                state=presence if state == b"open" else state.decode(),  # type: ignore[arg-type]
                 incarnation=incarnation.decode(),
                 pid=msgspec.json.decode(owner, type=Process).pid if owner else None,
                 cost=round(float(cost), 10) if cost else None,
@@ -152,3 +160,18 @@ def list_sessions(broker: Broker, ids: list[str] | None = None) -> list[SessionI
             )
         )
     return found
+
+
+def choose(among: list[SessionInfo], text: str, lister: str) -> SessionInfo:
+    """A whole id beats a name, which beats the start of an id. `lister` is the command that shows the choices."""
+    found = (
+        [info for info in among if info.id == text]
+        or [info for info in among if info.name == text]
+        or [info for info in among if text and info.id.startswith(text)]
+    )
+    if not found:
+        raise BadInput(f"no open session has the id or name {text[:40]!r}; `{lister}` lists them")
+    if len(found) > 1:
+        ids = ", ".join(info.id for info in found[:5]) + ", …" * (len(found) > 5)
+        raise BadInput(f"{len(found)} sessions match {text[:40]!r} ({ids}); give one of their ids")
+    return found[0]

@@ -11,7 +11,6 @@ from pitasks.broker.errors import BrokerError, SessionEnded
 from pitasks.broker.holds import Deadline
 from pitasks.broker.records import Goal, Result
 from pitasks.relay.actions import Ack, Boundary, Route, Store, Submit, Wake
-from pitasks.relay.messages import Message
 from pitasks.relay.receiver import Owner, Receiver
 from pitasks.relay.waiting import Waiting
 

@@ -10,7 +10,7 @@ from pitasks.broker import limits
 from pitasks.broker.errors import BadInput, Refused
 from pitasks.broker.holds import Deadline
 from pitasks.broker.records import Intent
-from pitasks.broker.sessions import Profile, SessionInfo, list_sessions
+from pitasks.broker.sessions import Profile, SessionInfo, choose, list_sessions
 from pitasks.machine.output import clean, one_line
 from pitasks.relay.mailbox import Mailbox, Receipt
 from pitasks.relay.messages import Envelope, wrapped
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from pitasks.session import Session
 
 _REACHABLE = ("open", "away", "ownerless")
-_MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,6 @@ def send(session: "Session", peer: str, text: str, *, intent: Intent = "followUp
 
 
 def find_peer(session: "Session", peer: str) -> SessionInfo:
-    """A whole id beats a name, which beats the start of an id."""
     if peer == session.id:
         raise BadInput(f"{peer} is this session; `pitasks peers` lists the others")
     if not peer or not peer.isprintable():
@@ -84,14 +82,7 @@ def find_peer(session: "Session", peer: str) -> SessionInfo:
             return info
         cause = "takes no mail" if info.state in _REACHABLE else "is closed"
         raise Refused(f"session {peer} {cause}; `pitasks peers` lists those that you can write to")
-    peers = list_peers(session)
-    found = [info for info in peers if info.name == peer] or [info for info in peers if info.id.startswith(peer)]
-    if len(found) == 1:
-        return found[0]
-    if found:
-        ids = ", ".join(info.id for info in found[:_MOST_NAMED]) + ", …" * (len(found) > _MOST_NAMED)
-        raise BadInput(f"{len(found)} sessions match {peer!r} ({ids}); give one of their ids")
-    raise Refused(f"no open session has the id or name {one_line(peer)!r}; `pitasks peers` lists them")
+    return choose(list_peers(session), peer, "pitasks peers")
 
 
 def _takes_mail(info: SessionInfo) -> bool:

@@ -77,7 +77,7 @@ class Mailbox:
 
     def receipt(self, message_id: str) -> Receipt | None:
         """What became of a peer message, for 7 days."""
-        stored = self.broker.call("GET", keys.RECEIPT + message_id)
+        stored = self.broker.call("GET", keys.RECEIPT + message_id) if message_id.isascii() else None
         return stored.decode() if stored else None
 
 

@@ -22,13 +22,6 @@ if stays then
 else
   if session.state then leave_tasks(id, 'its session was replaced', session.owner, false) end
   local left = call('LRANGE', LEFT .. id, 0, -1)
-  for _, task_id in ipairs(left) do
-    local task = load(task_id)
-    if task and task.phase == 'completing' then
-      move(task, 'abandon')
-      save(task)
-    end
-  end
   local cost = call('HGET', SESSION .. id, 'cost')
   forget_session(id)
   start_incarnation(id, incarnation, info)

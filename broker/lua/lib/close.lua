@@ -43,7 +43,15 @@ local function leave_tasks(session, why, cancels, drains)
   return draining
 end
 
+-- Its mailbox goes, so no result that was owed to it will be placed.
 local function forget_session(session)
+  for _, id in ipairs(call('LRANGE', LEFT .. session, 0, -1)) do
+    local task = load(id)
+    if task and task.phase == 'completing' then
+      move(task, 'abandon')
+      save(task)
+    end
+  end
   for _, prefix in ipairs({SESSION, LIVE, LEFT, MAIL, DELIVERY, ENDED .. 'shell:', ENDED .. 'subagent:'}) do
     call('DEL', prefix .. session)
   end

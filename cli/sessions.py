@@ -1,0 +1,39 @@
+"""`pitasks sessions`."""
+
+import click
+
+from pitasks import oversight
+from pitasks.cli.common import json_option, open_broker, verb_group
+from pitasks.cli.printing import Styled, ago, dollars, print_json, print_table, say
+
+_COLOURS = {"open": "green", "away": "yellow", "closing": "yellow"}
+_HEADERS = ("id", "name", "state", "program", "where", "tasks", "undelivered", "cost", "seen")
+
+
+@verb_group("sessions", example="pitasks sessions\npitasks sessions close review-42", invoke_without_command=True)
+@json_option
+def command(json: bool) -> None:
+    """List the sessions that are not closed, on every machine."""
+    if click.get_current_context().invoked_subcommand:
+        return None
+    found = oversight.open_sessions(open_broker())
+    if json:
+        return print_json(found)
+    rows = [
+        (
+            *(one.id, one.name, Styled(one.state, _COLOURS.get(one.state)), one.program, f"{one.user}@{one.host}"),
+            *(one.listed, one.waiting, dollars(one.cost), ago(one.seen_at)),
+        )
+        for one in found
+    ]
+    print_table(_HEADERS, rows, empty="No session is open.")
+
+
+@command.command("close", example="pitasks sessions close review-42")
+@click.argument("sessions", metavar="SESSION...", nargs=-1, required=True)
+@click.option("--force", is_flag=True, help="Close another user's session too.")
+def close(sessions: tuple[str, ...], force: bool) -> None:
+    """Close sessions, by id or name, and cancel their tasks. Detached tasks run on."""
+    for session in sessions:
+        id, cancelled = oversight.close(open_broker(), session, force=force)
+        say(f"Closed {id}, and cancelled {len(cancelled)} task{'s' * (len(cancelled) != 1)}.")
