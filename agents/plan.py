@@ -33,6 +33,7 @@ class Plan(msgspec.Struct, kw_only=True, omit_defaults=True):
     approve_scoped: bool = False  # whether an entry such as `Bash(git diff:*)` also approves those calls
     skip_project_settings: bool = False
     max_cost: float | None = None
+    cost_limited: bool = False  # by its own `max_cost`, or an ancestor's
     conversation: str
     saved: bool = False  # the conversation is kept, and resumed if it exists
     fresh: bool = False  # a saved conversation is deleted first
@@ -87,6 +88,7 @@ def make_plan(
         approve_scoped=definition.project is None or granted == "full",
         skip_project_settings=chosen == "claude" and _has_untrusted_claude_settings(Path(cwd)),
         max_cost=max_cost,
+        cost_limited=max_cost is not None,
         conversation=child_sessions.stable_id(definition.name, prompt),
     )
 

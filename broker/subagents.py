@@ -4,13 +4,14 @@ import threading
 
 import msgspec
 
-from pitasks.broker import keys, limits
+from pitasks.broker import keys, limits, tasks
 from pitasks.broker.connection import Broker
 from pitasks.broker.holds import Deadline, Hold
 from pitasks.broker.identity import new_token
 from pitasks.broker.scripts import Command, Script
 
-_EMIT = Script("emit")
+_EMIT, _SPEND, _CLOSE = Script("emit"), Script("spend"), Script("close")
+_CHILD = "child-"
 
 
 class Resumable(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -24,6 +25,33 @@ class Resumable(msgspec.Struct, kw_only=True, omit_defaults=True):
     model: str | None = None
     permissions: str | None = None
     max_cost: float | None = None
+
+
+def child_session(task_id: str) -> str:
+    """The session of a subagent's own tasks. It comes into being with the first of them."""
+    return _CHILD + task_id
+
+
+def close_child_session(task_id: str) -> Command:
+    return (_CLOSE, child_session(task_id), "", "", "", f"its parent {task_id} ended")
+
+
+def close_orphaned_sessions(broker: Broker) -> None:
+    """Closes the sessions of subagents that ended with no worker to do it."""
+    pattern, cursor, ids = _CHILD + "a" + "[0-9a-f]" * 14, 0, list[str]()
+    while True:
+        cursor, flat = broker.call("ZSCAN", keys.SESSIONS, cursor, "MATCH", pattern, "COUNT", 1000)
+        ids += [session.decode().removeprefix(_CHILD) for session in flat[::2]]
+        if not int(cursor):
+            break
+    for task_id, details in zip(ids, tasks.look(broker, ids), strict=True):
+        if details and details.result.outcome:
+            broker.call(*close_child_session(task_id))
+
+
+def spend(worker: str, task_id: str, progress: bytes, cost: float | None) -> Command:
+    """`progress` is the JSON object that a result so far gains, and `cost` the task's own total."""
+    return (_SPEND, worker, task_id, progress, "" if cost is None else repr(cost))
 
 
 def review_state(broker: Broker, session: str) -> str:

@@ -206,7 +206,8 @@ def _plan(
     )
     if plan.permissions == "full" and os.environ.get("PI_SUBAGENT_CHILD"):
         raise Refused("only a person can grant full permissions, and this launch comes from a subagent")
-    if os.environ.get("PITASKS_COST_LIMITED") and plan.runner in ("codex", "command"):
+    plan.cost_limited |= bool(os.environ.get("PITASKS_COST_LIMITED"))
+    if plan.cost_limited and plan.runner in ("codex", "command"):
         raise Refused(f"this tree has a cost limit, and the {plan.runner} runner reports no cost; use pi or claude")
     return plan
 

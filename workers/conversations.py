@@ -1,6 +1,7 @@
 """The children's conversations that this machine has saved. One run at a time may use each."""
 
 import asyncio
+import contextlib
 import fcntl
 import os
 import weakref
@@ -28,6 +29,7 @@ class Conversation:
         self._path = private_dir("conversations") / f"{conversation}.{runner}"
         self._turn = _turns.setdefault(self._path, asyncio.Lock())
         self._lock: int | None = None
+        self._remembered: Saved | None = None
 
     async def acquire(self) -> None:
         """Runs in this worker take their turns in order. The file lock keeps other workers out."""
@@ -49,20 +51,28 @@ class Conversation:
             self._lock = None
             self._turn.release()
 
-    def find(self, env: Mapping[str, str]) -> Saved | None:
-        """`env` is the child's, which says where its program keeps things."""
-        if self._runner == "claude":  # it names no file, and refuses a new conversation under an id that has one
-            folder = Path(env.get("CLAUDE_CONFIG_DIR") or Path(env.get("HOME") or Path.home(), ".claude"))
-            return next((Saved(self._id, str(file)) for file in folder.glob(f"projects/*/{self._id}.jsonl")), None)
+    def open(self, env: Mapping[str, str]) -> Saved | None:
+        """What is saved now. `env` is the child's, which says where its program keeps things."""
+        self._claude_folder = Path(env.get("CLAUDE_CONFIG_DIR") or Path(env.get("HOME") or Path.home(), ".claude"))
+        return self._find()
+
+    def remember(self, saved: Saved) -> None:
+        if saved != self._remembered:
+            self._remembered = saved
+            with contextlib.suppress(OSError):  # On a full disk the program can't save it either.
+                self._path.write_bytes(msgspec.json.encode(saved))
+
+    def delete(self) -> None:
+        if saved := self._find():
+            Path(saved.file).unlink(missing_ok=True)
+        self._path.unlink(missing_ok=True)
+
+    def _find(self) -> Saved | None:
+        if self._runner == "claude":  # It names no file, and refuses a new conversation under an id that has one.
+            files = self._claude_folder.glob(f"projects/*/{self._id}.jsonl")
+            return next((Saved(self._id, str(file)) for file in files), None)
         try:
             saved = msgspec.json.decode(self._path.read_bytes(), type=Saved)
         except (FileNotFoundError, msgspec.DecodeError):
             return None
         return saved if os.path.exists(saved.file) else None
-
-    def remember(self, saved: Saved) -> None:
-        self._path.write_bytes(msgspec.json.encode(saved))
-
-    def delete(self, saved: Saved) -> None:
-        Path(saved.file).unlink(missing_ok=True)
-        self._path.unlink(missing_ok=True)

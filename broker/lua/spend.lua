@@ -2,9 +2,9 @@
 -- Records a subagent's usage so far, adds new cost to its ancestors and their sessions, and enforces --max-cost.
 local name, id, progress, cost = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
 local task = load(id)
-if not task or task.phase ~= 'started' or task.worker ~= name then return 0 end
+if not task or task.worker ~= name then return 0 end
 even_when_full()
-call('HSET', TASK .. id, 'progress', progress)
+if not task.reason then call('HSET', TASK .. id, 'progress', progress) end
 if not cost or cost <= (task.cost or -1) + 1e-12 then return 1 end
 local added, charged = cost - (task.cost or 0), {}
 task.cost = cost
@@ -19,6 +19,8 @@ while task do
   if task.maxCost and task.treeCost >= task.maxCost - 1e-9 then
     local why = string.format('the cost limit of $%g was reached: $%g spent', task.maxCost, task.treeCost)
     ask_to_stop(task.id, 'killed', 'task-system', why)
+    -- A detached task is not stopped with its parent, but it is bound by the limit.
+    ask_to_stop(id, 'killed', 'task-system', why)
   end
   task = task.parent and load(task.parent)
 end

@@ -5,9 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from pitasks.agents.plan import Plan
-from pitasks.broker.limits import MIB
+from pitasks.broker.limits import ANSWER_BYTES, MIB
 from pitasks.broker.records import Usage
+from pitasks.machine.output import for_model, shorten
 
 Event = dict[str, Any]
 
@@ -20,6 +23,7 @@ class Setting(NamedTuple):
     """What the worker's machine adds to a plan."""
 
     system_prompt_file: str
+    shell: str = "/bin/sh"
     resume: str | None = None  # the program's own id for the saved conversation, if there is one to go on with
     discard: str | None = None  # and for one that is to be deleted
     pi_extension: str | None = None
@@ -28,6 +32,8 @@ class Setting(NamedTuple):
 
 
 class Runner(ABC):
+    has_events = True  # else its exit code decides the outcome
+
     def __init__(self, plan: Plan, setting: Setting) -> None:
         self.plan, self.setting = plan, setting
         self.usage = Usage()
@@ -39,6 +45,7 @@ class Runner(ABC):
         self.conversation: str | None = None  # the program's own id for it
         self.conversation_file: str | None = None
         self.gave_up = False  # nothing that is said to the program can mend it
+        self.has_called_tools = False
         self._busy = True
         self._answer = ""
         self._draft: list[str] = []
@@ -71,15 +78,21 @@ class Runner(ABC):
     def forget(self) -> None:  # noqa: B027 (most programs keep nothing but the conversation's file)
         """Have the program drop whatever else it stores about the conversation."""
 
+    def interrupt(self) -> None:  # noqa: B027 (a signal follows, which is enough for most)
+        """Have the program make no further model call."""
+
+    def full_usage(self) -> Usage:
+        context = {"context_tokens": self.context_tokens or None, "context_window": self.context_window}
+        return replace(self.usage, model=self.model, **context)
+
     @property
     def settled(self) -> bool:
         """The program will do no more unless it is told something."""
         return self.gave_up or not (self._busy or self.unheard)
 
-    @property
-    def answer(self) -> str:
-        """The last thing that the model said, or had begun to say."""
-        return _valid("".join(self._draft) or self._answer)
+    def output(self) -> tuple[str, int]:
+        """The last thing that the model said, or had begun to say, and how many bytes of it are left out."""
+        return shorten(for_model("".join(self._draft) or self._answer), ANSWER_BYTES)
 
     def feed(self, data: bytes) -> None:
         """Take some of the program's stdout."""
@@ -105,12 +118,12 @@ class Runner(ABC):
             self._handle(json.loads(text))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             if text.strip():  # a stray print, or an event of a shape that this version doesn't know
-                self._show(_brief(text, 500))
+                self.show(_brief(text, 500))
 
     def _send(self, message: Event) -> None:
         self._input.append(json.dumps(message).encode() + b"\n")
 
-    def _show(self, line: str) -> None:
+    def show(self, line: str) -> None:
         self._end_draft()
         self._progress.append(line + "\n")
 
@@ -131,23 +144,23 @@ class Runner(ABC):
             self._progress.append("\n")
 
     def _calling(self, tool: str, arguments: object) -> str:
-        call = describe_call(tool, arguments)
-        self._show(f"> {call}")
+        call, self.has_called_tools = describe_call(tool, arguments), True
+        self.show(f"> {call}")
         return call
 
     def _returned(self, text: str, failed: bool) -> None:
         if text.strip():
-            self._show(f"  {'! ' if failed else ''}{_brief(text)}")
+            self.show(f"  {'! ' if failed else ''}{_brief(text)}")
 
     def _deny(self, call: str) -> None:
         if len(self.denied) < _DENIED_CALLS:
             self.denied.append(call)
-        self._show(f"  denied: {call}")
+        self.show(f"  denied: {call}")
 
     def _fail(self, error: str, *, for_good: bool = False) -> None:
         self.error = _brief(error, 2000)
         self.gave_up |= for_good
-        self._show(f"error: {self.error}")
+        self.show(f"error: {self.error}")
 
 
 def describe_call(tool: str, arguments: object) -> str:

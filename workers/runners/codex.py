@@ -131,7 +131,7 @@ class Codex(Runner):
             case "thread/tokenUsage/updated":
                 self._count(params["tokenUsage"])
             case "error" if params.get("willRetry"):
-                self._show(f"retrying: {params['error']['message'][:200]}")
+                self.show(f"retrying: {params['error']['message'][:200]}")
             case "turn/started":
                 self._busy = self._has_begun = True
             case "turn/completed":

@@ -45,12 +45,15 @@ class Pi(Runner):
 
     def start(self) -> None:
         self._send({"type": "get_state"})
-        self._asked = self.plan.max_cost is not None  # first see whether the model has a price
+        self._asked = self.plan.cost_limited  # first see whether the model has a price
         self.say(self.plan.prompt)
 
     def say(self, text: str) -> None:
         self._unsent.append(text)
         self._send_next()
+
+    def interrupt(self) -> None:
+        self._send({"type": "abort"})
 
     @property
     def unheard(self) -> int:
@@ -87,7 +90,7 @@ class Pi(Runner):
                 self._send({"type": "extension_ui_response", "id": event["id"], "cancelled": True})
                 self._deny(f"dialog {str(event.get('title'))[:200]!r}")
             case "extension_error":
-                self._show(f"extension error: {event['error']}")
+                self.show(f"extension error: {event['error']}")
 
     def _rescue_queue(self) -> None:
         """A steer that came as the run was ending is left in pi's queue, where it starts nothing."""
@@ -102,7 +105,7 @@ class Pi(Runner):
             return
         if event["command"] == "get_state":
             self._take_state(data)
-            if self.plan.max_cost is None or self.gave_up:
+            if not self.plan.cost_limited or self.gave_up:
                 return
         elif event["command"] == "clear_queue":
             self._queued = 0
@@ -120,7 +123,7 @@ class Pi(Runner):
         self.conversation, self.conversation_file = state.get("sessionId"), state.get("sessionFile")
         self.model, self.context_window = model.get("id"), model.get("contextWindow")
         self._priced = any((model.get("cost") or {}).values())
-        if self.plan.max_cost is not None and not self._priced:
+        if self.plan.cost_limited and not self._priced:
             self._fail(f"pi knows no price for the model {self.model}, so a cost limit can't hold", for_good=True)
 
     def _take_message(self, message: Event) -> None:

@@ -1,0 +1,94 @@
+"""A running subagent's own mailbox: what its tasks send it, and whether any of them will yet wake it."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+
+from pitasks.broker import tasks
+from pitasks.broker.connection import Broker
+from pitasks.broker.errors import BrokerError
+from pitasks.broker.sessions import Caller
+from pitasks.readers import child_must_wait
+from pitasks.relay.mailbox import Mailbox
+from pitasks.relay.messages import Message
+
+log = logging.getLogger("pitasks.worker")
+_BLOCK_SECONDS = 2.0
+
+
+class ChildMail:
+    """Listens on a thread, and calls back on the loop.
+
+    The session has no owner, so that the child's own waits can take results too. `on_quiet` answers `ask`, with the
+    same mark, once nothing is left that would wake the child.
+    """
+
+    def __init__(
+        self,
+        broker: Broker,
+        session: str,
+        on_messages: Callable[[list[Message]], None],
+        on_quiet: Callable[[object], None],
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._mailbox = Mailbox(broker, Caller(session))
+        self._reader = self._mailbox.reader()
+        self._on_messages, self._on_quiet = on_messages, on_quiet
+        self._held: dict[str, Message] = {}
+        self._given: set[str] = set()
+        self._mark: object | None = None
+        self._answered: object | None = None
+        self._is_closed = False
+        threading.Thread(target=self._listen, name="pitasks-child-mail", daemon=True).start()
+
+    @property
+    def caller(self) -> Caller:
+        return self._mailbox.caller
+
+    def ask(self, mark: object | None) -> None:
+        """The child has settled, or with None has gone back to work."""
+        self._mark = mark
+        if mark:
+            self._loop.run_in_executor(None, self._reader.interrupt)
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._loop.run_in_executor(None, self._reader.interrupt)
+
+    def _listen(self) -> None:
+        with self._reader:
+            while not self._is_closed:
+                try:
+                    self._take_round()
+                except Exception as error:  # The child is held meanwhile: an early report can't be taken back.
+                    if not (self._is_closed or isinstance(error, BrokerError)):
+                        log.exception("the mail of %s could not be read", self.caller.session)
+                    time.sleep(0.2)
+
+    def _take_round(self) -> None:
+        broker, mark = self._mailbox.broker, self._mark
+        failures = broker.failures
+        # The list comes first: a task that no longer runs by then has its result in the mailbox.
+        is_due = mark is not None and mark is not self._answered
+        is_quiet = is_due and not child_must_wait(partial(tasks.listed, broker, self.caller), None)
+        while claimed := self._reader.claim(0 if is_quiet or self._has_wake() else _BLOCK_SECONDS):
+            self._held |= {message.id: message for message in claimed if message.id not in self._given}
+        if self._has_wake():
+            self._submit()
+        elif is_quiet and failures == broker.failures:
+            self._answered = mark
+            self._loop.call_soon_threadsafe(self._on_quiet, mark)
+
+    def _has_wake(self) -> bool:
+        return any(message.wake for message in self._held.values())
+
+    def _submit(self) -> None:
+        answers = self._mailbox.mark(list(self._held), "submitted")
+        ours = [message for message, answer in zip(self._held.values(), answers, strict=True) if answer == "ok"]
+        self._held.clear()
+        if ours:
+            self._given.update(message.id for message in ours)
+            self._loop.call_soon_threadsafe(self._on_messages, ours)
