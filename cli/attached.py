@@ -5,11 +5,13 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import click
 
+from pitasks.broker import keys
 from pitasks.broker.errors import BrokerDown, PitasksError
 from pitasks.broker.identity import this_machine
 from pitasks.broker.records import Result, own_output
@@ -20,6 +22,8 @@ from pitasks.relay.messages import headline
 
 if TYPE_CHECKING:
     from pitasks.task import Task
+
+_MOST_UNREAD_INPUTS = 8
 
 
 class Stopper:
@@ -112,4 +116,6 @@ def _forward_stdin(task: "Task") -> None:
     with contextlib.suppress(PitasksError, OSError):  # The task may end before our stdin does.
         while data := os.read(0, 1 << 18):
             task.input(data)
+            while task.session.broker.call("LLEN", keys.INPUT + task.id) >= _MOST_UNREAD_INPUTS:
+                time.sleep(0.01)
         task.close_input()

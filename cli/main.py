@@ -1,5 +1,6 @@
 """The `pitasks` command. Verb X is the click command `command` in X.py, imported only when it is used."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -102,6 +103,7 @@ def root() -> None:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(30_000)  # Imports make many objects and no garbage.
     for stream in (sys.stdout, sys.stderr):
         if stream:
             stream.reconfigure(errors="replace")  # type: ignore[union-attr]
@@ -110,6 +112,7 @@ def main() -> NoReturn:
         print(end="", flush=True)
     except OSError:  # Output that can't be written is dropped, or Python would complain of it at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    gc.freeze()  # Spares the collections at exit, which take a sixth of a quick command's time.
     sys.exit(code)
 
 
