@@ -1,0 +1,125 @@
+"""The bridge's loop. It never blocks on Redis, so pi gets an answer whatever state the broker is in."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from pitasks.agents.dispatch import Parent, can_host_async
+from pitasks.hosts.pi import commands
+from pitasks.hosts.pi.conversation import ChildConversation, Conversation
+from pitasks.hosts.pi.declarations import declarations
+from pitasks.hosts.pi.pipe import Event, Hello, Pipe
+from pitasks.hosts.tools.calls import DECLINED, Call, Cancellation, NeedsConfirmation, is_child
+from pitasks.hosts.tools.table import call_tool, failure
+
+if TYPE_CHECKING:
+    from pitasks.machine.guard.polling import PollingRule
+
+Work = Callable[[Event, Cancellation], dict[str, Any]]
+log = logging.getLogger("pitasks.hosts")
+
+
+def serve() -> None:
+    pipe = Pipe()
+    events = iter(pipe)
+    if not (first := next(events, None)) or not first.hello:
+        return
+    bridge = Bridge(pipe, first, first.hello)
+    for event in events:
+        if event.type == "shutdown":
+            return bridge.close(event)
+        bridge.handle(event)
+    bridge.close(Event(type="shutdown", text="died"))
+
+
+class Bridge:
+    def __init__(self, pipe: Pipe, first: Event, hello: Hello) -> None:
+        self._pipe, self._cwd = pipe, hello.cwd
+        self._cancellations: dict[int | None, Cancellation] = {}
+        self._conversation: Conversation | ChildConversation
+        if is_child() and "PITASKS_SESSION" in os.environ:
+            self._conversation = ChildConversation(pipe)
+            pipe.reply(first, **declarations(child=True, cwd=hello.cwd))
+        else:
+            self._conversation = Conversation(pipe, hello, _parent(first))
+            pipe.reply(first, **declarations(child=False, one_shot=self._conversation.one_shot, cwd=hello.cwd))
+        self._conversation.hear(first)
+
+    def handle(self, event: Event) -> None:
+        self._conversation.hear(event)
+        match event.type:
+            case "ping":
+                self._pipe.send("pong")
+            case "cancel" if cancellation := self._cancellations.get(event.request):
+                threading.Thread(target=cancellation.cancel, daemon=True).start()
+            case "tool_call":
+                self._pipe.reply(event, block=self._objection(event))
+            case "call":
+                self._start(self._call, event)
+            case "command":
+                self._start(self._command, event)
+            case "hold":
+                self._start(self._conversation.hold, event)
+
+    def close(self, event: Event) -> None:
+        for cancellation in list(self._cancellations.values()):
+            cancellation.event.set()
+        self._conversation.close(event)
+
+    def _start(self, work: Work, event: Event) -> None:
+        def run() -> None:
+            try:
+                answer = work(event, cancellation)
+            except Exception as error:
+                answer = {"text": failure(error).text, "isError": True}
+            del self._cancellations[event.id]
+            self._pipe.reply(event, **answer)
+
+        cancellation = self._cancellations[event.id] = Cancellation()
+        threading.Thread(target=run, daemon=True).start()
+
+    def _call(self, event: Event, cancellation: Cancellation) -> dict[str, Any]:
+        call = Call(
+            session=self._conversation.session(),
+            cwd=self._cwd,
+            id=event.call,
+            parent_id=event.parent,
+            parent=_parent(event),
+            cancellation=cancellation,
+            can_ask=event.can_ask and not is_child(),
+            confirmed=event.confirmed,
+        )
+        try:
+            reply = call_tool(event.name, event.arguments, call)
+        except NeedsConfirmation as question:
+            return {"question": str(question), "text": DECLINED, "isError": True}
+        ids = self._conversation.hand_over(reply, cancellation)
+        return {"text": reply.text, "isError": reply.is_error, "details": reply.details, "ids": ids}
+
+    def _command(self, event: Event, cancellation: Cancellation) -> dict[str, Any]:
+        call = Call(session=self._conversation.session(), cwd=self._cwd, cancellation=cancellation)
+        try:
+            return {"text": commands.run(event.name, event.text, call, one_shot=self._conversation.one_shot)}
+        finally:
+            self._conversation.refresh()
+
+    def _objection(self, event: Event) -> str | None:
+        """Why a call of one of pi's own tools is turned back. `goes_on` says that the model has bg_run to turn to."""
+        if event.name == "bash" and not event.parent and event.goes_on and can_host_async(event.provider):
+            return self._polling.shell_call(event.text, self._cwd)
+        if "_polling" in vars(self):
+            self._polling.other_call()
+        return None
+
+    @cached_property
+    def _polling(self) -> "PollingRule":
+        from pitasks.machine.guard.polling import PollingRule
+
+        return PollingRule()
+
+
+def _parent(event: Event) -> Parent:
+    return Parent("pi", event.provider, event.model)

@@ -1,0 +1,30 @@
+"""What pi shows of a session: the status line, and its subagents' cost."""
+
+from pitasks.broker.records import Record
+from pitasks.machine.output import one_line
+from pitasks.readers import UNPLACED, pending_count
+
+_NAMED = 2
+
+
+def status_line(tasks: list[Record], awaited: list[Record]) -> str:
+    """`awaited` are the tasks that an idle turn is waiting for."""
+    pending = pending_count(lambda: tasks)
+    running = [task for task in tasks if task.status == "running"]
+    others = len(running) - pending_count(lambda: running)
+    facts = [f"{pending} pending"] * bool(pending) + [f"{others}{' more' * bool(pending)} running"] * bool(others)
+    if names := [one_line(task.name, 24) for task in awaited]:
+        more = f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
+        facts.append(f"waiting for {', '.join(names[:_NAMED])}{more}")
+    return f"tasks: {' · '.join(facts)}" if facts else ""
+
+
+def may_change(tasks: list[Record]) -> bool:
+    return any(task.status in UNPLACED for task in tasks)
+
+
+def usage_record(dollars: float) -> dict[str, object]:
+    """Cost alone: a child's tokens are in no context of the parent's, and would skew its cache figures."""
+    nothing = dict.fromkeys(("input", "output", "cacheRead", "cacheWrite"), 0)
+    usage = {**nothing, "totalTokens": 0, "cost": {**nothing, "total": dollars}}
+    return {"kind": "subagent", "provider": "pitasks", "model": "subagents", "usage": usage}
