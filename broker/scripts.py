@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from functools import cache, cached_property
 from typing import TypeAlias
 
@@ -24,8 +23,7 @@ class Script:
     def source(self) -> str:
         included = dict.fromkeys(["lib/base", *_with_libraries(self.name)])
         body = "\n".join(map(_read, included))
-        used = set(re.findall(r"\b[A-Z][A-Z_]+\b", body))
-        return "".join(f"local {name} = {_lua(value)}\n" for name, value in _constants().items() if name in used) + body
+        return "".join(f"local {name} = {_lua(value)}\n" for name, value in _constants().items() if name in body) + body
 
     @cached_property
     def sha(self) -> str:
@@ -48,8 +46,7 @@ def for_the_wire(command: Command, loaded: set[Script]) -> tuple[Argument, ...]:
 
 
 def _with_libraries(name: str) -> list[str]:
-    uses = re.search(r"^-- uses: (.*)$", _read(name), re.MULTILINE)
-    libraries = uses[1].split() if uses else []
+    libraries = _read(name).partition("-- uses: ")[2].partition("\n")[0].split()
     return [*(needed for library in libraries for needed in _with_libraries(f"lib/{library}")), name]
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -96,10 +97,15 @@ def history(broker: Broker, session: str) -> list[Record]:
     return [decode_record(found[0]) for batch in batches(ids) for found in broker.call(_LOOK, *batch) if found]
 
 
-def resolve(broker: Broker, session: str, prefix: str) -> str:
-    """The task that an id names: a whole id from any session, or a prefix among this session's tasks."""
-    if len(prefix) == _ID_LENGTH and prefix.isascii() and broker.call("EXISTS", keys.TASK + prefix):
-        return prefix
+def resolve(broker: Broker, session: str, given: Sequence[str]) -> dict[str, str]:
+    """The task that each id names: a whole id from any session, or a prefix among this session's tasks."""
+    whole = [one for one in given if len(one) == _ID_LENGTH and one.isascii()]
+    exist = broker.pipeline([("EXISTS", keys.TASK + one) for one in whole]) if whole else []
+    known = set(compress(whole, exist))
+    return {one: one if one in known else _only_match(broker, session, one) for one in given}
+
+
+def _only_match(broker: Broker, session: str, prefix: str) -> str:
     matches = ids_starting_with(broker, session, prefix) if prefix else []
     if len(matches) > 1:
         shown = ", ".join(matches[:4]) + (", …" if len(matches) > 4 else "")

@@ -3,19 +3,18 @@
 import contextlib
 import os
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self, TypeAlias, Unpack
 
 import msgspec
 
 from pitasks import launch, reopening
-from pitasks.broker import sessions, settings, tasks
-from pitasks.broker.connection import connect
+from pitasks.broker import keys, sessions, settings, tasks
+from pitasks.broker.connection import Broker, connect
 from pitasks.broker.errors import BrokerDown
 from pitasks.broker.identity import default_session_id, new_token, this_machine
 from pitasks.broker.pulse import pulse_of
 from pitasks.broker.records import Intent, Record, Result
-from pitasks.broker.schedules import end_session
 from pitasks.broker.sessions import Caller, Profile, SessionInfo
 from pitasks.leases import LeaseWatch
 from pitasks.relay.mailbox import Mailbox
@@ -72,7 +71,9 @@ class Session:
         self.profile = msgspec.json.encode(profile)
         self._is_closed = False
         self._pulse = pulse_of(self.broker)
-        self._pulse.while_waiting = self._pulse.while_waiting or LeaseWatch(self.broker).look
+        self._pulse.while_waiting = self._pulse.while_waiting or partial(
+            _look_around, self.broker, LeaseWatch(self.broker)
+        )
         left: list[str] = []
         if join:
             is_pinned = self.id == os.environ.get("PITASKS_SESSION")
@@ -121,11 +122,12 @@ class Session:
 
     def task(self, id: str) -> Task:
         """A task by its whole id, from any session, or by a prefix that only one of this session's has."""
-        return Task(self, tasks.resolve(self.broker, self.id, id))
+        return Task(self, *self.resolve_all(id))
 
     def resolve_all(self, which: Tasks) -> list[str]:
-        several = [which] if isinstance(which, str | Task) else which
-        return [one.id if isinstance(one, Task) else self.task(one).id for one in several]
+        several = [which] if isinstance(which, str | Task) else list(which)
+        found = tasks.resolve(self.broker, self.id, [one for one in several if not isinstance(one, Task)])
+        return [one.id if isinstance(one, Task) else found[one] for one in several]
 
     def tasks(self, *, all: bool = False) -> list[Record]:
         """The service list, in launch order. With `all`, every task of the last 7 days."""
@@ -204,6 +206,8 @@ class Session:
         Its schedules go too, unless `reason` is "resume": a host is switching to another conversation.
         """
         if self.caller.role == "owner" and not self._is_closed:
+            from pitasks.broker.schedules import end_session
+
             self.release()
             end_session(self.broker, self.caller, reason)
             sessions.close_session(self.broker, self.id, incarnation=self.incarnation, force=True)
@@ -215,6 +219,15 @@ class Session:
         # An outage here must not hide the error that is on its way out. A worker closes the session when we exit.
         with contextlib.suppress(*((BrokerDown,) if kind else ())):
             self.close()
+
+
+def _look_around(broker: Broker, leases: LeaseWatch) -> None:
+    """A client that waits does what no one else may be left to do: find vanished workers, and supply workspaces."""
+    leases.look()
+    if broker.call("EXISTS", keys.WANTS):
+        from pitasks import workspaces
+
+        workspaces.stand_by(broker)
 
 
 def _choose_id(given: str | None, join: bool) -> str:

@@ -38,6 +38,12 @@ def is_gone(pid):
         return True
 
 
+def pids_from(task, count):
+    """The first `count` lines of a task's output, once it has printed them."""
+    until(lambda: task.logs().count("\n") >= count, f"{count} pids")
+    return [int(line) for line in task.logs().split()[:count]]
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]

@@ -17,12 +17,14 @@ _EMPTY_INPUT = os.open(os.devnull, os.O_RDONLY)
 
 
 class Child:
-    __slots__ = ("_exit", "_loop", "_on_exit", "_on_output", "_stdin", "_unwritten", "outputs", "pid", "status")
-
     def __init__(
-        self, loop: asyncio.AbstractEventLoop, on_output: Callable[[Channel, bytes], None], on_exit: Callable[[], None]
+        self,
+        loop: asyncio.AbstractEventLoop,
+        on_output: Callable[[Channel, bytes], None],
+        on_exit: Callable[[], None],
+        on_input_written: Callable[[], None],
     ) -> None:
-        self._loop, self._on_output, self._on_exit = loop, on_output, on_exit
+        self._loop, self._on_output, self._on_exit, self._on_input_written = loop, on_output, on_exit, on_input_written
         self.pid = 0
         # The exit code, or minus the signal. None while it runs.
         self.status: int | None = None
@@ -122,6 +124,7 @@ class Child:
                 self._close_stdin()
             else:
                 self._loop.remove_writer(self._stdin)
+            self._on_input_written()
 
     def _close_output(self, descriptor: int) -> None:
         del self.outputs[descriptor]

@@ -41,7 +41,7 @@ class Run:
         self.cwd = spec.cwd
         self.splits_stderr, self.has_stdin = spec.split, spec.stdin
         self.needs_preparing = bool(spec.workspace or (spec.guarded and spec.machine != worker.plan.machine))
-        self.child = Child(worker.loop, self.on_output, self._main_exited)
+        self.child = Child(worker.loop, self.on_output, self._main_exited, self._ask_for_more_input)
         self.started_at = time.time()
         self.logs: dict[Channel, LogWriter] = {}
         # Both channels in order, for the result of a task that keeps them apart.
@@ -157,6 +157,8 @@ class Run:
         self.on_start()
         while self._early_input:
             self.on_input(self._early_input.pop(0))
+        if self.inputs_had:
+            self._ask_for_more_input()
 
     def _fail_to_start(self, error: Exception, program: bytes = b"") -> None:
         if isinstance(error, MissingDirectory):
@@ -186,6 +188,14 @@ class Run:
 
     def note_activity(self) -> None:
         self._last_output = time.monotonic()
+
+    @property
+    def is_behind_on_input(self) -> bool:
+        """Further input then stays in Redis, so that a task which never reads can't fill the worker's memory."""
+        return bool(self._early_input) or self.child.has_unwritten_input
+
+    def _ask_for_more_input(self) -> None:
+        self.worker.ask_for_orders(self.id)
 
     def receive_input(self, data: bytes) -> None:
         self.inputs_had += 1

@@ -32,6 +32,7 @@ _ORDERS = Script("orders")
 # How far behind its task the log in Redis, and RQ's view, may be.
 _FLUSH_SECONDS = 0.05
 _RETRY_SECONDS = 1.0
+_INPUTS_AT_ONCE = 4
 _decode_spec = msgspec.msgpack.Decoder(Spec).decode
 
 
@@ -124,8 +125,8 @@ class Supervisor:
         """An order only names a task. What to do is read here, so a lost or repeated one does no harm."""
         if task_id not in self.outbox:
             run = self.runs.get(task_id)
-            had = run.inputs_had if run else 0
-            self.send((_ORDERS, self.plan.name, task_id, had, int(bool(run))), partial(self._obey, task_id))
+            had, room = (run.inputs_had, 0 if run.is_behind_on_input else _INPUTS_AT_ONCE) if run else (0, 0)
+            self.send((_ORDERS, self.plan.name, task_id, had, int(bool(run)), room), partial(self._obey, task_id))
 
     def _obey(self, task_id: str, reply: Any) -> None:
         run = self.runs.get(task_id)

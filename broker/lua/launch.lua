@@ -61,7 +61,6 @@ task.seq = whole(call('INCR', SEQUENCE))
 if not session.state then
   session.incarnation, session.state = task.id, 'open'
   start_incarnation(session.id, task.id, info)
-  call('PERSIST', HISTORY .. session.id)
 elseif session.state == 'open' and not session.owner then
   call('ZADD', SESSIONS, now(), session.id)
 end

@@ -15,6 +15,7 @@ from pitasks.leases import LeaseWatch
 from pitasks.workers.duties.disk import DiskKeeper
 from pitasks.workers.duties.private_broker import PrivateBroker
 from pitasks.workers.duties.schedules import Scheduler
+from pitasks.workers.duties.subagents import Subagents
 from pitasks.workers.duties.workspaces import Workspaces
 from pitasks.workers.recovery import recover
 from pitasks.workers.service import Service
@@ -44,6 +45,7 @@ def _slow_duties(broker: Broker, service: Service) -> list[Duty]:
     return [
         (2, partial(recover, broker, supervisor.options)),
         (2, DiskKeeper(broker, supervisor).tend),
+        (2, Subagents(broker, supervisor.options)),
         (3600, partial(sweep_sessions, broker)),
     ]
 

@@ -26,7 +26,7 @@ local function whole(number) return string.format('%d', number) end
 -- At maxmemory Redis refuses a script's first write if it could add data. After a DEL it lets the script finish.
 local function even_when_full() call('DEL', NOTHING) end
 
-local function is_alive(token) return token == 'owner' or call('EXISTS', HOLD .. token) == 1 end
+local function is_alive(token) return call('EXISTS', HOLD .. token) == 1 end
 
 local function hold(token) call('SET', HOLD .. token, '', 'PX', HOLD_MS) end
 

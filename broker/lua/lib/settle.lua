@@ -28,6 +28,7 @@ local function release_dependents(task, is_met)
         call('SREM', BLOCKED, id)
         call('HSET', RQ_JOB .. id, 'status', 'queued')
         enqueue(dependent)
+        publish(dependent)
       end
       save(dependent)
     end

@@ -1,0 +1,140 @@
+import contextlib
+import subprocess
+
+import pytest
+import rq
+from rq import suspension, worker_registration
+from rq.job import Job
+from rq.registry import StartedJobRegistry, clean_registries
+from rq.serializers import JSONSerializer
+
+import pitasks
+from pitasks.broker import keys
+from tests.parts import BIN, is_gone, pids_from, until
+
+
+@pytest.fixture
+def queue(server):
+    with server.broker.address.redis() as connection:
+        yield rq.Queue("pitasks.default", connection=connection, serializer=JSONSerializer)
+
+
+def fetch(queue, task):
+    return Job.fetch(task.id, queue.connection, serializer=JSONSerializer)
+
+
+def rq_command(server, *arguments):
+    return subprocess.run(
+        [BIN / "rq", *arguments, "--url", server.url], capture_output=True, text=True, check=True
+    ).stdout
+
+
+@contextlib.contextmanager
+def stock_worker(server):
+    with subprocess.Popen([BIN / "rq", "worker", "-S", "json", "pitasks.default", "--url", server.url]) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def test_the_key_names_are_rqs_own(queue):
+    assert [
+        keys.RQ_JOB,
+        keys.RQ_QUEUE + "default",
+        keys.RQ_QUEUES,
+        keys.RQ_QUEUE_WORKERS + "default",
+        keys.RQ_WORKER,
+        keys.RQ_WORKERS,
+        keys.RQ_STARTED + "default",
+        keys.RQ_SUSPENDED,
+    ] == [
+        Job.redis_job_namespace_prefix,
+        queue.key,
+        queue.redis_queues_keys,
+        worker_registration.WORKERS_BY_QUEUE_KEY % queue.name,
+        rq.Worker.redis_worker_namespace_prefix,
+        rq.Worker.redis_workers_keys,
+        queue.started_job_registry.key,
+        suspension.WORKERS_SUSPENDED,
+    ]
+
+
+def test_a_task_is_the_job_that_rq_would_have_enqueued(queue):
+    with pitasks.Session() as session:
+        ours = fetch(queue, session.run("true", on="default"))
+        limits = {"job_timeout": -1, "result_ttl": ours.result_ttl, "failure_ttl": ours.failure_ttl}
+        theirs = queue.enqueue("pitasks.workers.job.run", ours.id, **limits)
+        theirs.refresh()
+        for name in ("func", "args", "kwargs", "origin", "timeout", "result_ttl", "failure_ttl"):
+            assert getattr(ours, name) == getattr(theirs, name)
+        assert ours.get_status() == theirs.get_status() == "queued"
+        assert abs((ours.enqueued_at - theirs.enqueued_at).total_seconds()) < 30
+        assert queue.job_ids == [ours.id, theirs.id]
+
+
+def test_a_jobs_status_and_registry_follow_its_task(queue, session, worker):
+    task = session.run("cat", stdin=True, on="default")
+    failing = session.run("exit 1", after=task, on="default")
+    until(lambda: fetch(queue, task).get_status() == "started")
+    assert queue.started_job_registry.get_job_ids() == [task.id]
+    assert (fetch(queue, task).worker_name, fetch(queue, failing).get_status()) == (worker.name, "deferred")
+    task.close_input()
+    session.wait([task, failing], 30)
+    assert [fetch(queue, one).get_status() for one in (task, failing)] == ["finished", "failed"]
+    until(lambda: queue.failed_job_registry.get_job_ids() == [failing.id])
+    assert (queue.finished_job_registry.get_job_ids(), queue.started_job_registry.get_job_ids()) == ([task.id], [])
+    assert fetch(queue, task).ended_at >= fetch(queue, task).started_at
+
+
+def test_rq_info_shows_the_queues_and_the_worker_and_harms_no_task(server, queue, session, worker):
+    running, _ = session.run("sleep 300", on="default"), session.run("true", on="gpu")
+    until(lambda: fetch(queue, running).get_status() == "started")
+    shown = rq_command(server, "info", "--raw")
+    assert "queue pitasks.gpu 1" in shown
+    assert f"worker {worker.name}" in shown
+    assert fetch(queue, running).get_status() == "started"
+    [seen] = rq.Worker.all(queue=queue)
+    assert (seen.name, seen.pid, seen.hostname) == (worker.name, worker.info.pid, worker.info.host)
+
+
+def test_rq_suspend_pauses_and_resume_carries_on(server, session, worker):
+    def beat():
+        return int(server.call("HGET", keys.WORKER + worker.name, "beat"))
+
+    rq_command(server, "suspend")
+    task, before = session.run("true"), beat()
+    until(lambda: beat() >= before + 2)
+    assert task.result().state == "queued"
+    rq_command(server, "resume")
+    assert task.wait(30).ok
+
+
+def test_rqs_clean_up_cannot_call_a_finished_task_abandoned(queue, session):
+    task = session.run("echo hi", on="default")
+    until(lambda: task.result().outcome)
+    queue.connection.zadd(StartedJobRegistry(queue=queue).key, {f"{task.id}:gone": 1})
+    clean_registries(queue)
+    assert task.result().ok
+    assert [message.task_id for message in session.messages(timeout=0)] == [task.id]
+
+
+def test_a_stock_worker_runs_and_stops_shell_tasks(server, queue):
+    with pitasks.Session() as session, stock_worker(server):
+        good, bad = (session.run(command, on="default") for command in ("echo hi", "echo no; exit 3"))
+        assert [(one.output, one.exit_code) for one in session.wait([good, bad], 60)] == [("hi\n", 0), ("no\n", 3)]
+        doomed = session.run("setsid sleep 300 & echo $!; wait", on="default")
+        [pid] = pids_from(doomed, 1)
+        doomed.kill()
+        assert doomed.wait(30).outcome.reason == "killed"
+        assert is_gone(pid)
+        assert [fetch(queue, task).get_status() for task in (good, bad)] == ["finished", "failed"]
+
+
+def test_a_job_that_is_enqueued_again_does_not_run_again(queue, session, tmp_path):
+    task = session.run(f"echo x >> {tmp_path}/runs; exit 1", on="default")
+    task.wait(30)
+    until(queue.failed_job_registry.get_job_ids)
+    queue.failed_job_registry.requeue(task.id)
+    assert session.run("true", on="default").wait(30).ok
+    assert (tmp_path / "runs").read_text() == "x\n"

@@ -1,0 +1,219 @@
+"""The scripts, on every kind of server. The test plays the worker, so that it can stop between any two steps."""
+
+import json
+
+import msgspec
+import pytest
+
+import pitasks
+from pitasks import launch
+from pitasks.broker import fleet, keys, limits, tasks
+from pitasks.broker.records import Ending, decode_state
+from pitasks.broker.scripts import Script
+from pitasks.broker.states import STATUS, TRANSITIONS
+from pitasks.broker.version import FORMAT
+from pitasks.workers.journal import Finished
+from pitasks.workers.options import Options
+from pitasks.workers.reports import finish_command, log_command
+
+FOR_THE_WHOLE_BROKER = {keys.FORMAT, keys.SEQUENCE, keys.RQ_QUEUES, keys.ENDED_LOGS, keys.ENDED_LOG_BYTES}
+
+
+class Hand:
+    """A worker's side of the scripts."""
+
+    def __init__(self, broker, slots=None):
+        self.broker, self.plan = broker, Options(broker.address, slots=slots).new_plan()
+        self.enrol("link")
+
+    def enrol(self, link):
+        _, held = self.broker.call(Script("enrol"), self.plan.name, link, msgspec.json.encode(self.plan))
+        return [task_id.decode() for task_id in held]
+
+    def claim(self, link="link"):
+        reply = self.broker.call(Script("claim"), self.plan.name, link)
+        return reply and [decode_state(state).id for state in reply[1][::3]]
+
+    def write(self, task, data, sent=0):
+        read = lambda start, end: [(start, data[start:end])]  # noqa: E731
+        self.broker.call(*log_command(self.plan.name, task.id, "out", read, sent, len(data)))
+
+    def finish(self, task, reason="completed", **ending):
+        stored = msgspec.Raw(msgspec.json.encode(Ending(**{"output": "", **ending})))
+        size = tasks.look_at(self.broker, task.id).state.out_size
+        self.broker.call(*finish_command(self.plan.name, "", Finished(task.id, reason, stored, size)))
+
+    def leave(self):
+        assert self.broker.call(fleet.DISMISS, self.plan.name, "")
+
+
+@pytest.fixture
+def hand(store):
+    return Hand(store)
+
+
+@pytest.fixture
+def session(store, hand):
+    """After each test, nothing is left that has neither an expiry nor a purpose."""
+    with pitasks.Session() as opened:
+        yield opened
+    for task_id in fleet.held_tasks(store, hand.plan.name):
+        hand.finish(opened.task(task_id), "cancelled")
+    hand.leave()
+    assert {key.decode() for key in store.call("KEYS", "*") if store.call("PTTL", key) == -1} <= FOR_THE_WHOLE_BROKER
+
+
+def phase(task):
+    details = task.details()
+    assert details.result.status == STATUS[details.state.phase]
+    return details.state.phase
+
+
+def test_the_scripts_make_every_move_of_the_table_and_no_other(session, hand):
+    moves, last = set(), {}
+
+    def observe():
+        for task in launched:
+            moves.add((last.get(task.id), phase(task)))
+            last[task.id] = phase(task)
+
+    gate = session.run("gate")
+    pairs = [
+        [session.run("x", notify=notify, **options) for notify in (True, False)] for options in ({"after": gate},) * 2
+    ]
+    killed_in_queue = [session.run("x", notify=notify) for notify in (True, False)]
+    launched = [gate, *pairs[0], *pairs[1], *killed_in_queue]
+    for step in (
+        lambda: [task.kill() for task in (*pairs[0], *killed_in_queue)],
+        hand.claim,
+        lambda: hand.finish(gate),
+        hand.claim,
+        lambda: [hand.finish(task) for task in pairs[1]],
+        lambda: session.wait(launched),
+        lambda: [(task.kill(), hand.finish(task, "failed"), hand.claim()) for task in launched],
+        list,
+    ):
+        observe()
+        step()
+    table = {(before, after) for before, events in TRANSITIONS.items() for after in events.values()}
+    assert {(before, after) for before, after in moves if before and before != after} == table
+
+
+def test_the_service_list_is_plain_json_with_the_public_fields(session, store, hand):
+    task = session.run("echo é", name='say "é" / 😀', tool_call_id="call-1")
+    hand.claim()
+    hand.finish(task, "timed-out")
+    field, value = store.call("HGETALL", f"pi-async-tasks/live:v1:{session.id}")
+    record = json.loads(value)
+    times = [record.pop(name) for name in ("createdAt", "startedAt", "endedAt")]
+    assert all(isinstance(time, int) and time > 10**12 for time in times)
+    assert field.decode() == task.id and task.id.startswith("b")
+    assert record == {
+        **{"id": task.id, "kind": "shell-task", "toolCallId": "call-1", "launchedBy": "tool-call"},
+        **{"name": 'say "é" / 😀', "agent": None, "seq": 1, "user": hand.plan.user},
+        **{"delivers": True, "triggersRun": True, "persistent": False, "wakeCapable": True},
+        **{"status": "completing", "outcome": {"kind": "failed", "reason": "timed-out"}},
+        **{"queue": hand.plan.queues[0], "host": hand.plan.host},
+    }
+
+
+def test_what_a_worker_reports_comes_back_unrounded(session, hand):
+    task, extra = session.run("x"), {"empty": [], "big": 2**62 + 1, "small": 0.1234567890123456}
+    hand.claim()
+    hand.finish(task, extra=extra)
+    assert task.wait(5).extra == extra
+
+
+def test_a_launch_that_is_sent_twice_makes_one_task(session, hand, monkeypatch):
+    monkeypatch.setattr(tasks, "new_token", lambda: "0123456789abcd")
+    assert session.run("x").record == session.run("x").record
+    assert hand.claim() == ["b0123456789abcd"]
+    assert hand.claim() == []
+
+
+def test_a_claim_whose_reply_was_lost_is_learnt_on_the_next_link(session, hand):
+    task = session.run("x")
+    hand.claim()
+    assert hand.enrol("second") == [task.id]
+    session.run("y")
+    assert hand.claim("link") is None
+
+
+def test_only_the_holder_writes_an_outcome_and_only_once(session, store, hand):
+    task, stranger = session.run("x"), Hand(store)
+    hand.claim()
+    stranger.finish(task, "failed")
+    stranger.leave()
+    assert phase(task) == "started"
+    hand.finish(task, output="first")
+    hand.finish(task, "failed", output="second")
+    assert [message.result.output for message in session.messages(timeout=0)] == ["first"]
+
+
+def test_slots_limit_what_a_worker_takes_in_launch_order(session, store):
+    small, launched = Hand(store, slots=2), [session.run("x") for _ in range(3)]
+    assert small.claim() == [task.id for task in launched[:2]]
+    assert small.claim() == []
+    small.finish(launched[0])
+    assert small.claim() == [launched[2].id]
+    for task in launched[1:]:
+        small.finish(task)
+    small.leave()
+
+
+def test_output_that_is_sent_again_is_stored_once(session, hand):
+    task = session.run("x")
+    hand.claim()
+    hand.write(task, b"one\n")
+    hand.write(task, b"one\ntwo\n")
+    assert task.logs() == "one\ntwo\n"
+
+
+def test_the_list_keeps_100_terminal_tasks_and_every_completing_one(session):
+    owed = session.run("x")
+    ended = [session.run("x", notify=False) for _ in range(103)]
+    tasks.stop(session.broker, [task.id for task in (owed, *ended)])
+    assert [record.id for record in session.tasks()] == [task.id for task in (owed, *ended[3:])]
+    assert ended[0].wait(5).outcome.reason == "killed"
+    assert len(session.tasks(all=True)) == 104
+
+
+def test_a_task_is_kept_until_it_is_terminal_and_then_for_seven_days(session, store):
+    task = session.run("x")
+    task.kill()
+    assert store.call("PTTL", keys.TASK + task.id) == -1
+    task.wait(5)
+    assert 0 <= 7 * limits.DAY_MS - store.call("PTTL", keys.TASK + task.id) < 60_000
+
+
+def test_ended_logs_share_a_budget_and_the_oldest_goes_first(session, store, hand):
+    old, new = session.run("x"), session.run("x")
+    hand.claim()
+    for task in (old, new):
+        hand.write(task, b"x" * 10_000)
+    hand.finish(old)
+    store.call("INCRBY", keys.ENDED_LOG_BYTES, limits.REDIS_LOG_BUDGET - 15_000)
+    hand.finish(new)
+    assert (old.logs().strip(), new.logs()) == ("[… 10,000 bytes dropped …]", "x" * 10_000)
+
+
+def test_a_replaced_owner_writes_nothing(session, store):
+    with pitasks.Session(session.id):
+        before = store.call("DBSIZE")
+        with pytest.raises(pitasks.SessionEnded):
+            session.run("x")
+        assert store.call("DBSIZE") == before
+
+
+def test_a_stored_draft_can_be_submitted_more_than_once(session, store, hand):
+    draft = msgspec.msgpack.decode(msgspec.msgpack.encode(launch.draft("x", {})), type=launch.Draft)
+    launched = [launch.submit(store, session.caller, session.profile, draft)[0].id for _ in range(2)]
+    assert hand.claim() == launched and len(set(launched)) == 2
+
+
+def test_a_newer_format_is_refused_and_left_untouched(store):
+    store.call("SET", keys.FORMAT, FORMAT + 1)
+    for attempt in (pitasks.Session, lambda: pitasks.Session(join=True).run("x"), lambda: Hand(store)):
+        with pytest.raises(pitasks.BrokerError, match=f"holds format {FORMAT + 1}.*upgrade pitasks"):
+            attempt()
+    assert store.call("DBSIZE") == 1

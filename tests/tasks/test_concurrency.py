@@ -1,0 +1,75 @@
+import asyncio
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import pitasks
+from tests.parts import until
+
+
+def test_one_session_serves_many_threads(session):
+    with ThreadPoolExecutor(32) as pool:
+        outputs = list(pool.map(lambda number: session.run(f"echo {number}").wait(60).output, range(200)))
+    assert outputs == [f"{number}\n" for number in range(200)]
+    assert list(session.messages(timeout=0)) == []
+
+
+def test_results_come_in_the_order_given_or_as_they_end(session):
+    slow, quick = session.run("cat", stdin=True), session.run("true")
+    ending = session.as_completed([slow, quick], timeout=30)
+    assert next(ending).id == quick.id
+    slow.close_input()
+    assert [result.id for result in ending] == [slow.id]
+    assert [result.id for result in session.wait([slow, quick, slow])] == [slow.id, quick.id, slow.id]
+
+
+def test_a_forked_child_does_not_share_its_parents_sockets(session):
+    session.run("true").wait(30)
+    if (child := os.fork()) == 0:
+        os._exit(any(session.run("echo child").wait(30).output != "child\n" for _ in range(20)))
+    assert all(session.run("echo parent").wait(30).output == "parent\n" for _ in range(20))
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_asyncio_awaits_many_launches_and_waits_at_once(worker):
+    async def main():
+        async with pitasks.AsyncSession() as session:
+
+            async def echo(number):
+                return (await (await session.run(f"echo {number}"))).output
+
+            return await asyncio.gather(*map(echo, range(150))), await session.tasks(all=True)
+
+    outputs, records = asyncio.run(main())
+    assert outputs == [f"{number}\n" for number in range(150)]
+    assert {record.status for record in records} == {"terminal"}
+
+
+def test_a_cancelled_wait_releases_its_result_as_a_message(worker):
+    async def main():
+        async with pitasks.AsyncSession() as session:
+            task = await session.run("cat; echo late", stdin=True)
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(session.wait([task]), 0.2)
+            task.close_input()
+            async for message in session.messages(timeout=30):
+                await session.ack(message)
+                assert (message.task_id, (await session.tasks())[0].status) == (task.id, "terminal")
+                return message.text
+
+    assert "late" in asyncio.run(main())
+
+
+def test_asyncio_gets_results_as_they_end_and_a_timeout_of_its_own(worker):
+    async def main():
+        async with pitasks.AsyncSession() as session:
+            stuck, quick = await session.run("sleep 300"), await session.run("true")
+            await asyncio.to_thread(until, lambda: quick.result().outcome)
+            ended = []
+            with pytest.raises(TimeoutError, match=stuck.id):
+                async for result in session.as_completed(timeout=0.3):
+                    ended.append(result.id)
+            assert ended == [quick.id]
+
+    asyncio.run(main())

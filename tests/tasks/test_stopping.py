@@ -1,0 +1,123 @@
+import subprocess
+import sys
+
+import pytest
+
+import pitasks
+from tests.parts import is_gone, pids_from, until
+
+ESCAPES = """
+sleep 300 & echo $!
+setsid sleep 300 & echo $!
+(setsid sleep 300 >/dev/null 2>&1 & echo $!)
+(env -i setsid sleep 300 & echo $!)
+wait
+"""
+# A worker that finds none of Linux's own calls, as on macOS.
+WITHOUT_LINUX = """
+import sys
+from pitasks.machine import linux
+linux.IS_LINUX = linux.CAN_TAG = False
+from pitasks.workers.main import main
+main(sys.argv[2:])
+"""
+
+
+def test_no_process_is_left_when_killed_is_reported(session):
+    task = session.run("(env -i setsid sleep 300 >/dev/null 2>&1 & echo $!)" + ESCAPES)
+    pids = pids_from(task, 5)
+    assert task.kill()
+    assert task.wait(30).outcome == pitasks.Outcome("aborted", "killed")
+    assert all(map(is_gone, pids))
+
+
+def test_without_linuxs_calls_psutil_finds_the_processes(start_worker):
+    start_worker(prefix=[sys.executable, "-c", WITHOUT_LINUX])
+    with pitasks.Session() as session:
+        task = session.run(ESCAPES.replace("env -i ", ""))
+        pids = pids_from(task, 4)
+        task.kill()
+        assert task.wait(30).outcome.reason == "killed"
+        assert all(map(is_gone, pids))
+        assert is_gone(int(session.run("setsid sleep 300 >/dev/null 2>&1 & echo $!").wait(30).output))
+        assert session.run("echo hi; exit 3").wait(30).exit_code == 3
+
+
+def test_a_kill_spares_other_tasks_and_strangers(session):
+    doomed, neighbour = session.run(ESCAPES), session.run(ESCAPES)
+    with subprocess.Popen(["sleep", "300"]) as stranger:
+        try:
+            pids_from(doomed, 4)
+            spared = [*pids_from(neighbour, 4), stranger.pid]
+            doomed.kill()
+            doomed.wait(30)
+            assert not any(map(is_gone, spared))
+        finally:
+            stranger.kill()
+
+
+def test_sigterm_comes_first_and_its_output_is_kept(session):
+    task = session.run("trap 'echo tidied; exit 0' TERM; echo $$; sleep 300 & wait")
+    pids_from(task, 1)
+    task.kill()
+    result = task.wait(30)
+    assert result.output.endswith("tidied\n")
+    assert result.outcome.reason == "killed"
+    assert result.exit_status != 0
+
+
+def test_sigkill_follows_for_a_task_that_ignores_sigterm(session):
+    task = session.run("trap '' TERM; echo $$; sleep 300")
+    [pid] = pids_from(task, 1)
+    task.kill()
+    assert task.wait(30).signal == 9
+    assert is_gone(pid)
+
+
+def test_a_suspended_task_can_be_stopped(session):
+    task = session.run("echo $$; kill -STOP $$")
+    pids_from(task, 1)
+    task.kill()
+    assert task.wait(30).outcome.reason == "killed"
+
+
+@pytest.mark.parametrize(
+    ("given", "origin", "label"),
+    [
+        ("user", "user", "Killed by user"),
+        ("orchestrator", "orchestrator", "Killed by orchestrator"),
+        ("task-system", "task-system", "Killed by task system"),
+        ("anyone", "user", "Killed by user"),
+    ],
+)
+def test_the_result_opens_with_who_killed_it(session, given, origin, label):
+    task = session.run("echo 1; sleep 300")
+    pids_from(task, 1)
+    task.kill(given)
+    result = task.wait(30)
+    assert (result.kill_origin, result.output) == (origin, f"{label}\n1\n")
+
+
+def test_a_task_killed_in_its_queue_never_runs(start_worker, tmp_path):
+    with pitasks.Session() as session:
+        task = session.run(["touch", tmp_path / "ran"])
+        task.kill()
+        assert task.wait(30).outcome.reason == "killed"
+        start_worker()
+        assert session.run("true").wait(30).ok
+    assert not (tmp_path / "ran").exists()
+
+
+def test_killing_a_task_that_has_ended_changes_nothing(session):
+    task = session.run("echo hi")
+    until(lambda: task.result().outcome)
+    assert not task.kill()
+    assert task.wait(30).ok
+
+
+def test_a_hundred_tasks_are_stopped_together(session):
+    launched = [session.run("echo $$; sleep 300") for _ in range(100)]
+    pids = [pid for task in launched for pid in pids_from(task, 1)]
+    assert len(session.kill_all()) == 100
+    assert {result.outcome.reason for result in session.wait(launched, 60)} == {"killed"}
+    assert all(map(is_gone, pids))
