@@ -1,0 +1,1 @@
+"""`python -m benchmarks` runs them all. Each module also runs alone."""

@@ -1,0 +1,1 @@
+"""Each system under comparison, behind one interface and on its best settings."""

@@ -1,0 +1,90 @@
+"""Throughput and latency beside the peers: one server, interleaved rounds, 8 slots, every result checked."""
+
+import contextlib
+import statistics
+import sys
+import time
+from collections import defaultdict
+
+from benchmarks.harness import milliseconds, print_table, scratch_server
+from benchmarks.peers import job
+from benchmarks.peers.systems import SYSTEMS, Pueue
+
+JOB = ["/bin/sh", "-c", "echo hi"]
+SLOTS = 8
+ROUNDS = 7
+SINGLES = 200
+QUIET_SINGLES = 3
+
+
+class Floor:
+    """The job with no queue at all."""
+
+    name = "subprocess.run"
+    launch = staticmethod(job.run)
+    outputs = list
+
+
+def run_jobs(system, count=1):
+    assert system.outputs([system.launch(JOB) for _ in range(count)]) == ["hi\n"] * count
+
+
+@contextlib.contextmanager
+def alone(system, systems):
+    """The others are frozen meanwhile, since some poll while idle."""
+    others = [process for other in systems if other is not system for process in other.processes()]
+    for process in others:
+        process.suspend()
+    try:
+        yield
+    finally:
+        for process in others:
+            process.resume()
+
+
+def measure(system, samples):
+    is_slow = isinstance(system, Pueue)
+    run_jobs(system, 1 if is_slow else 20)
+    if system is not Floor:
+        samples["rate"].append(system.burst * 1000 / milliseconds(lambda: run_jobs(system, system.burst)))
+        time.sleep(0.2)
+    samples["single"] += [milliseconds(lambda: run_jobs(system)) for _ in range(3 if is_slow else SINGLES)]
+    for _ in range(1 if is_slow else QUIET_SINGLES):
+        time.sleep(1)
+        samples["quiet"].append(milliseconds(lambda: run_jobs(system)))
+
+
+def summarise(samples):
+    """The median, the p99, and the median after a second of quiet."""
+    single = samples["single"]
+    return statistics.median(single), statistics.quantiles(single, n=100)[-1], statistics.median(samples["quiet"])
+
+
+def main(names=()):
+    chosen = [kind for kind in SYSTEMS if kind.is_installed() and (not names or kind.name in ("pitasks", *names))]
+    samples = defaultdict(lambda: defaultdict(list))
+    with scratch_server() as server, contextlib.ExitStack() as stack:
+        systems = [stack.enter_context(kind(server.url, SLOTS)) for kind in chosen]
+        for turn in range(ROUNDS):
+            first = turn % len(systems)
+            for system in [Floor, *systems[first:], *systems[:first]]:
+                with alone(system, systems):
+                    measure(system, samples[system.name])
+    report(samples, [kind.name for kind in chosen])
+
+
+def report(samples, names):
+    floor, _, quiet_floor = summarise(samples[Floor.name])
+    rows = []
+    for name in names:
+        median, p99, quiet = summarise(samples[name])
+        rows.append([name, statistics.median(samples[name]["rate"]), median - floor, p99 - floor, quiet - quiet_floor])
+    ours, *peers = rows
+    best = [pick(row[column] for row in peers) for column, pick in enumerate((max, min, min, min), 1)]
+    rows.append(["pitasks / best peer", *(mine / theirs for mine, theirs in zip(ours[1:], best, strict=True))])
+    print(f"Latency is in ms, less `subprocess.run` alone: {floor:.2f} ms, or {quiet_floor:.2f} ms after quiet.\n")
+    print_table(["", "tasks/s", "median", "p99", "after 1 s of quiet"], rows)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
