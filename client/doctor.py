@@ -1,0 +1,100 @@
+"""Checks the broker, the workers and the agent files. Each finding that is not `ok` comes with its fix."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from pitasks.agents import catalog
+from pitasks.broker import fleet, keys, tasks
+from pitasks.broker.connection import Broker, connect
+from pitasks.broker.errors import PitasksError
+from pitasks.broker.limits import MIB
+from pitasks.broker.safety import unsafe_reasons
+from pitasks.broker.version import VERSION
+
+_NEARLY_FULL = 0.9
+
+
+class Finding(Struct):
+    """A `problem` stops something from working now. A `warning` may, later or for some uses."""
+
+    level: Literal["ok", "warning", "problem"]
+    subject: str
+    text: str
+    fix: str | None = None
+
+
+def problem(subject: str, line: object) -> Finding:
+    """From one of our error lines, which give the cause and then the fix."""
+    cause, _, fix = str(line).rpartition("; ")
+    return Finding("problem", subject, cause, fix) if cause else Finding("problem", subject, fix, "mend that")
+
+
+def check_broker(url: str | None = None) -> Iterator[Finding]:
+    """Stops at the first thing that makes the rest unknowable."""
+    try:
+        broker = connect(url)
+        tasks.look(broker, [""])  # A script, so that another stored format or too narrow an ACL shows here.
+        yield from _server(broker)
+        yield from _workers(broker)
+    except PitasksError as error:
+        yield problem("broker", error)
+
+
+def _server(broker: Broker) -> Iterator[Finding]:
+    lines = broker.call("INFO").decode(errors="replace").splitlines()
+    info = dict(line.split(":", 1) for line in lines if ":" in line)
+    program = f"Valkey {info['valkey_version']}" if "valkey_version" in info else f"Redis {info['redis_version']}"
+    yield Finding("ok", "broker", f"{program} answers at {broker.address}" + " (private)" * bool(broker.embedded))
+    reasons = unsafe_reasons(broker)
+    yield from (problem("safety", f"workers refuse this broker: {reason}") for reason in reasons)
+    if not reasons:
+        yield Finding("ok", "safety", "it evicts nothing, and is closed to strangers")
+    yield _persistence(info)
+    used, most = int(info["used_memory"]), int(info["maxmemory"])
+    if most and used > _NEARLY_FULL * most:
+        text = f"it uses {used / MIB:.1f} of its {most / MIB:.1f} MiB, and refuses launches when full"
+        yield Finding("problem" if used >= most else "warning", "memory", text, "raise `maxmemory`")
+
+
+def _persistence(info: dict[str, str]) -> Finding:
+    if "err" in (info.get("aof_last_write_status"), info.get("rdb_last_bgsave_status")):
+        return Finding("problem", "persistence", "its last write to disk failed", "free some space on its disk")
+    if info.get("aof_enabled") == "1":
+        return Finding("ok", "persistence", "the append-only file is on")
+    fix = "run `CONFIG SET appendonly yes`, and put `appendonly yes` in its configuration"
+    return Finding("warning", "persistence", "the append-only file is off, so a crash loses tasks and results", fix)
+
+
+def _workers(broker: Broker) -> Iterator[Finding]:
+    workers, queues = fleet.list_workers(broker), fleet.list_queues(broker)
+    if workers:
+        yield Finding("ok", "workers", f"{len(workers)} on {', '.join(sorted({one.host for one in workers}))}")
+    by_version = defaultdict(list)
+    for worker in workers:
+        if worker.version != VERSION and not worker.draining:
+            by_version[worker.version].append(worker.name)
+    for version, names in by_version.items():
+        text = f"this is pitasks {VERSION}, and {version} runs as {', '.join(names)}"
+        yield Finding("warning", "versions", text, "upgrade the older one, then restart its workers with SIGTERM")
+    if broker.call("EXISTS", keys.RQ_SUSPENDED):
+        yield Finding("problem", "queues", "RQ is suspended, so no task starts", "run `rq resume` on this broker")
+    stuck = [queue for queue in queues if not queue.workers and fleet.unserved_notice(broker, queue.name)]
+    for queue in stuck:
+        yield problem("queues", f"{queue.queued:,} {fleet.unserved_notice(broker, queue.name)}")
+    here = fleet.queue_name("here")
+    if here not in (queue.name for queue in stuck) and fleet.unserved_notice(broker, here):
+        text = "no worker serves this machine, so a launch with no --on would wait"
+        yield Finding("warning", "queues", text, "start `pitasks-worker` here, or set PITASKS_ON to a served queue")
+    elif not stuck:
+        yield Finding("ok", "queues", "every queue that holds a task has a worker")
+
+
+def check_agents(cwd: Path) -> Iterator[Finding]:
+    found = catalog.discover(cwd)
+    yield Finding("ok", "agents", f"{len(found.agents)} loaded")
+    for path, error in found.errors:
+        yield Finding("problem", "agents", f"{path} did not load: {error}", "mend that file, or remove it")

@@ -1,0 +1,164 @@
+"""What the first page shows: what runs where, what is stuck and why, and what it has cost."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from pitasks.broker.fleet import QueueInfo, WorkerInfo, queue_label
+from pitasks.broker.schedules import Schedule
+from pitasks.dashboard.rows import MessageRow, TaskRow
+from pitasks.dashboard.trees import Forest, session_label
+from pitasks.dashboard.watch import Watch
+from pitasks.machine.output import one_line
+
+# The states in which a message stays until someone acts, worst first.
+_STUCK = ("uncertain", "undecodable", "rejected", "withheld")
+_RESENDABLE = ("uncertain", "rejected", "withheld")
+_MESSAGES_SHOWN = 30
+_BARS_PER_WORKER = 150
+_PAST_WORKERS = 6
+
+
+class Pool(NamedTuple):
+    name: str
+    used: int
+    size: int
+
+
+def overview(watch: Watch, *, search: str = "", limit: int = 30, window_ms: int = 900_000) -> dict[str, Any]:
+    sessions, session_count = Forest(watch).sessions(search, limit)
+    messages = [message for session in watch.sessions.values() for message in session.messages]
+    worst = heapq.nsmallest(_MESSAGES_SHOWN, messages, key=lambda one: (one.state not in _STUCK, one.entry))
+    return {
+        "now": watch.now,
+        "running": sum(worker.running for worker in watch.workers),
+        "queued": sum(queue.queued for queue in watch.queues) + watch.blocked,
+        "cost": total_cost(watch),
+        "attention": list(_attention(watch, messages)),
+        "sessions": sessions,
+        "sessionCount": session_count,
+        "timeline": _timeline(watch, watch.now - window_ms),
+        "workers": [_worker(watch, worker) for worker in watch.workers],
+        "queues": [_queue(watch, queue) for queue in watch.queues if _is_worth_a_row(queue)],
+        "schedules": [_schedule(schedule) for schedule in watch.schedules],
+        "messages": [describe_message(watch, message) for message in worst],
+        "messageCount": len(messages),
+    }
+
+
+def total_cost(watch: Watch) -> float | None:
+    """What a child's session spends is charged to its parent's too, so only the topmost are summed."""
+    costs = [one.info.cost for one in watch.sessions.values() if one.info.cost is not None and not one.info.parent]
+    return round(sum(costs), 10) if costs else None
+
+
+def pools(worker: WorkerInfo) -> list[Pool]:
+    sizes = {"own": worker.own} if worker.one_cap else {"own": worker.own, "shell": worker.shell, "agent": worker.agent}
+    return [Pool(name, worker.used[name], size) for name, size in sizes.items()]
+
+
+def worker_state(watch: Watch, worker: WorkerInfo) -> str:
+    return "silent" if worker.name in watch.silent_workers else "draining" if worker.draining else "serving"
+
+
+def free_slots(watch: Watch, queue: str) -> int:
+    """How many more shell tasks from this queue could start now."""
+    free = 0
+    for worker in watch.workers:
+        if queue in worker.queues and worker_state(watch, worker) == "serving" and not watch.is_suspended:
+            pool = pools(worker)[0 if worker.one_cap or queue in (worker.queues[0], worker.host) else 1]
+            free += max(0, pool.size - pool.used)
+    return free
+
+
+def describe_message(watch: Watch, message: MessageRow) -> dict[str, Any]:
+    task = watch.tasks.get(message.task or "")
+    return {
+        "id": message.id,
+        "session": message.session,
+        "sessionLabel": session_label(watch, message.session),
+        "role": message.role or ("mail" if message.sender else "message"),
+        "task": message.task,
+        "name": task.name if task else message.task or message.sender,
+        "state": message.state,
+        "why": one_line(message.why or "", 300),
+        "sentAt": int(message.entry.partition("-")[0]),
+        "canResend": message.state in _RESENDABLE,
+    }
+
+
+def _attention(watch: Watch, messages: list[MessageRow]) -> Iterator[tuple[str, str]]:
+    """What is stuck, and why."""
+    if watch.is_suspended:
+        yield "All queues", "suspended, so no task starts; run `rq resume`"
+    for queue in watch.queues:
+        if queue.name in watch.unserved:
+            yield _count(queue.queued, "task"), watch.unserved[queue.name]
+    for worker in watch.workers:
+        if worker.name in watch.silent_workers:
+            fate = f"its tasks ({worker.running}) will be lost unless it is back within its lease of {worker.lease:g}s"
+            yield f"Worker {worker.name}", f"has stopped answering; {fate}"
+    for name, session in watch.sessions.items():
+        if session.info.state == "away" and (count := session.message_states.total()):
+            yield f"Session {session_label(watch, name)}", f"is away, with {_count(count, 'message')} waiting for it"
+    counts = Counter(message.state for message in messages)
+    for state in _STUCK:
+        if count := counts[state]:  # type: ignore[index]
+            yield _count(count, f"{state} message"), "not placed in a conversation; see why under Relay"
+    for schedule in watch.schedules:
+        if schedule.error:
+            yield f"Schedule {one_line(schedule.name)}", f"failed to launch: {one_line(schedule.error, 300)}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _timeline(watch: Watch, since: int) -> list[dict[str, Any]]:
+    """A track for each worker, and for the last few that have gone."""
+    rows: defaultdict[str, list[TaskRow]] = defaultdict(list)
+    for row in watch.tasks.values():
+        if row.worker and (not row.ended_at or row.ended_at >= since):
+            rows[row.worker].append(row)
+    present = [worker.name for worker in watch.workers]
+    past = heapq.nlargest(_PAST_WORKERS, rows.keys() - present, lambda name: max(r.last_moved_at for r in rows[name]))
+    tracks = []
+    for name in present + past:
+        bars = heapq.nlargest(_BARS_PER_WORKER, rows[name], key=lambda row: row.ended_at or watch.now)
+        tracks.append({"worker": name, "gone": name in past, "tasks": bars, "count": len(rows[name])})
+    return tracks
+
+
+def _worker(watch: Watch, worker: WorkerInfo) -> dict[str, Any]:
+    return {
+        "name": worker.name,
+        "host": worker.host,
+        "state": worker_state(watch, worker),
+        "running": worker.running,
+        "pools": pools(worker),
+        "oneCap": worker.one_cap,
+    }
+
+
+def _is_worth_a_row(queue: QueueInfo) -> bool:
+    """Another machine's own queue says nothing that the one named after its host doesn't, unless it holds tasks."""
+    return bool(queue.queued) or not queue_label(queue.name).startswith("@")
+
+
+def _queue(watch: Watch, queue: QueueInfo) -> dict[str, Any]:
+    free = free_slots(watch, queue.name)
+    return {"name": queue_label(queue.name), "queued": queue.queued, "workers": queue.workers, "free": free}
+
+
+def _schedule(schedule: Schedule) -> dict[str, Any]:
+    return {
+        "id": schedule.id,
+        "name": one_line(schedule.name),
+        "when": schedule.when,
+        "nextAt": None if schedule.paused else schedule.next_at,
+        "lastTask": schedule.last_task,
+        "runs": schedule.runs,
+        "skips": schedule.skips,
+        "failing": bool(schedule.error),
+    }

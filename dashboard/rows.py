@@ -1,0 +1,143 @@
+"""Tasks, messages and sessions as the dashboard keeps them, and how each is read from the broker."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from pitasks.broker import keys, limits
+from pitasks.broker.connection import Broker
+from pitasks.broker.fleet import queue_label
+from pitasks.broker.records import Kind, Record, State, decode_state
+from pitasks.broker.scripts import Script
+from pitasks.broker.sessions import Caller, SessionInfo
+from pitasks.broker.tasks import batches, read_records
+from pitasks.machine.output import one_line
+from pitasks.readers import pending_count
+from pitasks.relay.messages import DeliveryState, decode_message
+
+# A list has no cap on queued or completing tasks. Past these they are only counted.
+_QUEUED_KEPT = 100
+_ENDED_KEPT = 3 * limits.LISTED_PER_KIND
+_MESSAGES_OPENED = 10
+_PEEK = Script("peek_mail")
+
+
+class TaskRow(Struct, kw_only=True, rename="camel", omit_defaults=True):
+    id: str
+    name: str
+    kind: Kind
+    agent: str | None = None
+    state: str
+    session: str
+    parent: str | None = None
+    queue: str
+    worker: str | None = None
+    host: str | None = None
+    created_at: int
+    started_at: int | None = None
+    ended_at: int | None = None
+    cost: float | None = None
+    persistent: bool = False
+    blocked: bool = False
+    owed: bool = False
+
+    @property
+    def last_moved_at(self) -> int:
+        return self.ended_at or self.started_at or self.created_at
+
+
+class MessageRow(Struct, kw_only=True, rename="camel"):
+    id: str = ""
+    session: str = ""
+    entry: str
+    role: str | None = None
+    task: str | None = None
+    sender: str | None = None
+    state: DeliveryState = "waiting"
+    why: str | None = None
+
+
+class SessionRow(Struct, kw_only=True):
+    info: SessionInfo
+    pending: int = 0
+    states: Counter[str] = msgspec.field(default_factory=Counter)
+    kept: frozenset[str] = frozenset()
+    queued_not_kept: int = 0
+    messages: list[MessageRow] = []  # all but those that merely wait for a reader
+    message_states: Counter[str] = msgspec.field(default_factory=Counter)
+
+
+_decode_message_row = msgspec.json.Decoder(MessageRow).decode
+
+
+def task_row(record: Record, state: State) -> TaskRow:
+    return TaskRow(
+        id=record.id,
+        name=one_line(record.name, 200),
+        kind=record.kind,
+        agent=record.agent,
+        state=record.state,
+        session=state.session,
+        parent=state.parent,
+        queue=queue_label(state.queue),
+        worker=state.worker,
+        host=record.host,
+        created_at=record.created_at or 0,
+        started_at=record.started_at,
+        ended_at=record.ended_at,
+        cost=state.tree_cost,
+        persistent=record.persistent,
+        blocked=state.phase == "blocked",
+        owed=record.status == "completing" and not state.unlisted,
+    )
+
+
+def read_task_rows(broker: Broker, records: Sequence[Record]) -> list[TaskRow]:
+    """A record that some other program wrote has no state, and so no row."""
+    rows = []
+    for batch in batches(records, 2000):
+        states = broker.pipeline([("HGET", keys.TASK + record.id, "state") for record in batch])
+        rows += [task_row(record, decode_state(state)) for record, state in zip(batch, states, strict=True) if state]
+    return rows
+
+
+def read_sessions(broker: Broker, infos: Sequence[SessionInfo]) -> list[tuple[SessionRow, list[Record]]]:
+    """Each session, with the records that are kept of its list."""
+    found = []
+    for batch in batches(infos, 25):
+        lists = broker.pipeline([("HVALS", keys.LIVE + info.id) for info in batch])
+        found += map(_session, batch, map(read_records, lists), _read_messages(broker, batch))
+    return found
+
+
+def _read_messages(broker: Broker, infos: Sequence[SessionInfo]) -> Iterator[list[MessageRow]]:
+    # Only opening a message shows that it can't be read. Such ones are never acknowledged, so they end up oldest.
+    oldest = broker.pipeline([(_PEEK, *Caller(info.id), "-", _MESSAGES_OPENED) for info in infos])
+    deliveries = broker.pipeline([("HGETALL", keys.DELIVERY + info.id) for info in infos])
+    for info, entries, flat in zip(infos, oldest, deliveries, strict=True):
+        opened = (decode_message(*entry) for entry in entries)
+        unreadable = {message.id: message.why for message in opened if message.state == "undecodable"}
+        rows = list(map(_decode_message_row, flat[1::2]))
+        for message_id, row in zip(flat[::2], rows, strict=True):
+            row.id, row.session = message_id.decode(errors="replace"), info.id
+            if row.id in unreadable:
+                row.state, row.why = "undecodable", unreadable[row.id]
+        yield rows
+
+
+def _session(info: SessionInfo, records: list[Record], messages: list[MessageRow]) -> tuple[SessionRow, list[Record]]:
+    queued = [record for record in records if record.state == "queued"]
+    ended = sorted((record for record in records if record.outcome), key=lambda record: record.ended_at or 0)
+    kept = [record for record in records if record.state == "running"] + queued[:_QUEUED_KEPT] + ended[-_ENDED_KEPT:]
+    session = SessionRow(
+        info=info,
+        pending=pending_count(lambda: records),
+        states=Counter(record.state for record in records),
+        kept=frozenset(record.id for record in kept),
+        queued_not_kept=len(queued[_QUEUED_KEPT:]),
+        messages=[message for message in messages if message.state != "waiting"],
+        message_states=Counter(message.state for message in messages),
+    )
+    return session, kept

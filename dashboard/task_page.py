@@ -1,0 +1,45 @@
+"""What a task's own page shows."""
+
+from typing import Any
+
+from pitasks import logs
+from pitasks.broker import fleet, tasks
+from pitasks.broker.connection import Broker
+from pitasks.broker.limits import KIB
+from pitasks.broker.records import own_output
+from pitasks.broker.schedules import server_time
+from pitasks.dashboard.rows import task_row
+from pitasks.machine.output import clean
+from pitasks.relay.messages import headline
+
+_LOG_BYTES = 192 * KIB
+
+
+def task_page(broker: Broker, task_id: str, seen: int | None) -> dict[str, Any]:
+    """`seen` is the size of the log that the page already has. The log is left out unless it has grown."""
+    details = tasks.look_at(broker, task_id)
+    result, state, about = details
+    size = sum(logs.sizes(details).values())
+    return {
+        "now": server_time(broker),
+        "task": task_row(result, state),
+        "user": state.user,
+        "command": clean(about.command),
+        "cwd": clean(about.cwd),
+        "headline": headline(result) if result.outcome else _why_it_waits(broker, details),
+        "stopping": bool(state.stop and not result.outcome),
+        "answer": own_output(result) if result.kind == "subagent" and result.outcome else None,
+        "usage": result.usage,
+        "logSize": size,
+        # Read afresh each time, and not appended to, since a progress bar redraws what was already shown.
+        "log": logs.output_so_far(broker, details, _LOG_BYTES)[0] if size != seen else None,
+    }
+
+
+def _why_it_waits(broker: Broker, details: tasks.Details) -> str | None:
+    if details.state.phase == "blocked":
+        return "It starts when the tasks that it comes after have completed."
+    if details.state.phase == "queued":
+        notice = fleet.unserved_notice(broker, details.state.queue)
+        return f"It is {notice}" if notice else "It is waiting for a worker to take it."
+    return None

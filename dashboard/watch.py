@@ -1,0 +1,186 @@
+"""A copy of what is in the broker, kept fresh by reading only what has changed."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, Self
+
+from pitasks.broker import fleet, keys, limits, tasks
+from pitasks.broker.connection import Broker
+from pitasks.broker.errors import BrokerError
+from pitasks.broker.records import Record
+from pitasks.broker.schedules import Schedule, list_schedules
+from pitasks.broker.sessions import list_sessions
+from pitasks.dashboard.rows import SessionRow, TaskRow, read_sessions, read_task_rows, task_row
+
+# However many tabs and scrapers ask, the broker is read no more often than this.
+_FRESH_SECONDS = 0.4
+# A list can only be read whole, so a session with a huge one is read less often.
+_ENTRIES_PER_SECOND = 5000
+# How long, and how many, ended tasks and closed sessions stay in view after the broker stops listing them.
+_MEMORY_MS = 3_600_000
+_REMEMBERED = 2000
+_QUEUE_HEAD = 20
+# A worker renews its lease every second.
+_SILENT_SECONDS = 5
+
+
+class _Mark(NamedTuple):
+    revision: bytes | None
+    is_silent: bool
+
+
+class Watch:
+    def __init__(self, broker: Broker) -> None:
+        self.broker = broker
+        self.now = 0  # the broker's clock, in epoch milliseconds
+        self.sessions: dict[str, SessionRow] = {}
+        self.tasks: dict[str, TaskRow] = {}
+        self.workers: list[fleet.WorkerInfo] = []
+        self.silent_workers: set[str] = set()
+        self.queues: list[fleet.QueueInfo] = []
+        self.unserved: dict[str, str] = {}
+        self.schedules: list[Schedule] = []
+        self.blocked = self.launched = 0
+        self.is_suspended = False
+        self._marks: dict[str, _Mark] = {}
+        self._rests_until: dict[str, float] = {}
+        self._closed_at: dict[str, int] = {}
+        self._unlisted: set[str] = set()
+        self._beats: dict[tuple[str, int], float] = {}
+        self._lock = threading.Lock()
+        self._fresh_until = 0.0
+        self._failure: BrokerError | None = None
+
+    @contextmanager
+    def current(self) -> Iterator[Self]:
+        """Brings the copy up to date, and holds it still. Raises what the broker did, if it is away."""
+        with self._lock:
+            if time.monotonic() >= self._fresh_until:
+                try:
+                    self.refresh()
+                    self._failure = None
+                except BrokerError as error:
+                    self._failure = error
+                self._fresh_until = time.monotonic() + _FRESH_SECONDS
+            if self._failure:
+                raise self._failure.with_traceback(None)
+            yield self
+
+    def expire(self) -> None:
+        """Makes the next look show what a button has just done."""
+        with self._lock:
+            self._fresh_until = 0.0
+            self._rests_until.clear()
+
+    def refresh(self) -> None:
+        failures = self.broker.failures
+        try:
+            self._refresh_sessions()
+            self._refresh_fleet()
+            self._refresh_strays()
+            self._forget_the_old()
+        finally:
+            if failures != self.broker.failures:  # It may come back with other data under the same revisions.
+                self._marks.clear()
+                self._beats.clear()
+
+    def _refresh_sessions(self) -> None:
+        clock, revisions, heard, self.blocked, launched, suspended = self.broker.pipeline(
+            [
+                ("TIME",),
+                ("HGETALL", keys.REVISIONS),
+                ("ZRANGE", keys.SESSIONS, 0, -1, "WITHSCORES"),
+                ("SCARD", keys.BLOCKED),
+                ("GET", keys.SEQUENCE),
+                ("EXISTS", keys.RQ_SUSPENDED),
+            ]
+        )
+        self.now = int(clock[0]) * 1000 + int(clock[1]) // 1000
+        self.launched, self.is_suspended = int(launched or 0), bool(suspended)
+        revision_of = dict(zip(revisions[::2], revisions[1::2], strict=True))
+        marks = {
+            session.decode(): _Mark(revision_of.get(session), self.now - float(seen) > limits.AWAY_MS)
+            for session, seen in zip(heard[::2], heard[1::2], strict=True)
+        }
+        now = time.monotonic()
+        self._rests_until = {session: until for session, until in self._rests_until.items() if until > now}
+        changed = [one for one, mark in marks.items() if mark != self._marks.get(one) and one not in self._rests_until]
+        closed = self.sessions.keys() - marks.keys() - self._closed_at.keys()
+        if changed:
+            self._read(changed)
+            self._marks.update((session, marks[session]) for session in changed)
+        if closed:
+            self._close(list(closed))
+
+    def _read(self, ids: list[str]) -> None:
+        found = read_sessions(self.broker, list_sessions(self.broker, ids))
+        news = [record for _, records in found for record in records if self._may_differ(record)]
+        self.tasks.update((row.id, row) for row in read_task_rows(self.broker, news))
+        for session, _ in found:
+            self._replace(session)
+            self._closed_at.pop(session.info.id, None)
+            entries = session.info.listed + session.info.waiting
+            if entries > _ENTRIES_PER_SECOND * _FRESH_SECONDS:
+                self._rests_until[session.info.id] = time.monotonic() + entries / _ENTRIES_PER_SECOND
+
+    def _may_differ(self, record: Record) -> bool:
+        row = self.tasks.get(record.id)
+        return not (row and row.ended_at and row.owed == (record.status == "completing"))
+
+    def _close(self, ids: list[str]) -> None:
+        last_words = {info.id: info for info in list_sessions(self.broker, ids)}
+        for session in ids:
+            info = last_words.get(session, self.sessions[session].info)
+            info.state = "closed"
+            self._replace(SessionRow(info=info))
+            self._closed_at[session] = self.now
+            self._marks.pop(session, None)
+
+    def _replace(self, session: SessionRow) -> None:
+        before = self.sessions.get(session.info.id)
+        self.sessions[session.info.id] = session
+        self._unlisted -= session.kept
+        for task_id in (before.kept - session.kept) & self.tasks.keys() if before else ():
+            self._unlisted.add(task_id)
+            self.tasks[task_id].owed = False
+
+    def _refresh_fleet(self) -> None:
+        self.workers, self.queues = fleet.list_workers(self.broker), fleet.list_queues(self.broker)
+        self.schedules = list_schedules(self.broker)
+        notices = {one.name: fleet.unserved_notice(self.broker, one.name) for one in self.queues if not one.workers}
+        self.unserved = {queue: notice for queue, notice in notices.items() if notice}
+        now = time.monotonic()
+        self._beats = {(one.name, one.beat): self._beats.get((one.name, one.beat), now) for one in self.workers}
+        self.silent_workers = {name for (name, _), since in self._beats.items() if now - since > _SILENT_SECONDS}
+
+    def _refresh_strays(self) -> None:
+        """Tasks that no list speaks for: those that outlive their session, and those of a list that is resting."""
+        heads = [("LRANGE", keys.RQ_QUEUE + queue.name, 0, _QUEUE_HEAD - 1) for queue in self.queues if queue.queued]
+        replies = self.broker.pipeline([*heads, *(("SMEMBERS", keys.HELD + one.name) for one in self.workers)])
+        queued = {task_id.decode(errors="replace") for reply in replies[: len(heads)] for task_id in reply}
+        held = {task_id.decode() for reply in replies[len(heads) :] for task_id in reply}
+        running = {row.id for row in self.tasks.values() if row.state == "running"}
+        unended = {task_id for task_id in self._unlisted if not self.tasks[task_id].ended_at}
+        ids = list((held ^ running) | unended | {task_id for task_id in queued if task_id not in self.tasks})
+        for task_id, details in zip(ids, tasks.look(self.broker, ids), strict=True):
+            if not details:
+                self._forget(task_id)
+                continue
+            if task_id not in self.tasks:
+                self._unlisted.add(task_id)
+            self.tasks[task_id] = task_row(details.result, details.state)
+
+    def _forget_the_old(self) -> None:
+        ended = sorted((at, task_id) for task_id in self._unlisted if (at := self.tasks[task_id].ended_at))
+        for index, (ended_at, task_id) in enumerate(ended):
+            if index < len(ended) - _REMEMBERED or self.now - ended_at > _MEMORY_MS:
+                self._forget(task_id)
+        for session, closed_at in list(self._closed_at.items()):
+            if self.now - closed_at > _MEMORY_MS or len(self._closed_at) > _REMEMBERED:
+                del self._closed_at[session], self.sessions[session]
+
+    def _forget(self, task_id: str) -> None:
+        self.tasks.pop(task_id, None)
+        self._unlisted.discard(task_id)
