@@ -18,13 +18,16 @@ _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
 
 class Address:
-    """A parsed URL. Its `str` has no password. Query options that would change how replies look are ignored."""
+    """A parsed URL. Query options that would change how replies look are ignored.
+
+    Its `str` has no login at all, since people also write a password where the user's name goes.
+    """
 
     def __init__(self, url: str) -> None:
         self.url = url
         try:
             parts = urlsplit(url)
-            self.options = dict(parse_qsl(parts.query))
+            self.options = dict(parse_qsl(parts.query, keep_blank_values=True))
             self.path = unquote(parts.path) if parts.scheme == "unix" else None
             self.host, self.port = parts.hostname or "", parts.port or 6379
             self.db = int(self.options.get("db") or ("" if self.path else parts.path.strip("/")) or 0)
@@ -32,13 +35,19 @@ class Address:
             raise BadInput(f"bad broker URL: its port or database is not a number; {_FORMS}") from None
         if parts.scheme not in ("redis", "rediss", "unix") or not (self.path if parts.scheme == "unix" else self.host):
             raise BadInput(f"bad broker URL: it lacks a known scheme, or a host; {_FORMS}")
+        # What was read as the host would be the start of a password.
+        if parts.fragment or "@" in "".join(self.options):
+            raise BadInput(f"bad broker URL: it holds a stray '#' or '?'; {_FORMS}")
+        if self.host and not all(0 < len(label) < 64 for label in self.host.removesuffix(".").split(".")):
+            raise BadInput(f"bad broker URL: its host is not a valid name; {_FORMS}")
         self.uses_tls = parts.scheme == "rediss"
         self.username = unquote(parts.username or "") or self.options.get("username")
         self.password = unquote(parts.password or "") or self.options.get("password")
-        login = f"{parts.username}@" if parts.username else ""
-        query = urlencode({name: value for name, value in self.options.items() if name != "password"}, safe="/")
+        query = urlencode(
+            {name: self.options[name] for name in ("db", *_TLS_FILES) if self.options.get(name)}, safe="/"
+        )
         place = parts.netloc.rpartition("@")[2] + parts.path
-        self._public = f"{parts.scheme}://{login}{place}{'?' if query else ''}{query}"
+        self._public = f"{parts.scheme}://{place}{'?' if query else ''}{query}"
 
     def __str__(self) -> str:
         return self._public
@@ -65,7 +74,7 @@ class Address:
             return None
         import ssl
 
-        authority, certificate, key = (self.options.get(name) for name in _TLS_FILES)
+        authority, certificate, key = (self.options.get(name) or None for name in _TLS_FILES)
         try:
             context = ssl.create_default_context(cafile=authority)
             if certificate:
@@ -89,7 +98,7 @@ class Address:
         from redis.backoff import NoBackoff
         from redis.retry import Retry
 
-        authority, certificate, key = (self.options.get(name) for name in _TLS_FILES)
+        authority, certificate, key = (self.options.get(name) or None for name in _TLS_FILES)
         return Redis(
             host=self.host,
             port=self.port,

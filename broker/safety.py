@@ -1,12 +1,102 @@
 """What makes a Redis unfit for a worker, which gives a shell to whoever can write to it."""
 
+import contextlib
+import copy
+import ipaddress
+from collections.abc import Mapping
+
+from pitasks.broker import keys
+from pitasks.broker.address import Address
 from pitasks.broker.connection import Broker
+from pitasks.broker.errors import BrokerDown, BrokerError
+from pitasks.broker.wire import Wire, explain
+
+_OLDEST_MAJOR_VERSION = 7
+_DOORS = ("bind", "port", "tls-port", "tls-auth-clients", "protected-mode")
+_FIX = "give it a password (requirepass, or an ACL user with `default` off), or bind it to 127.0.0.1"
 
 
 def unsafe_reasons(broker: Broker) -> list[str]:
-    """Each is one line, with its fix."""
-    memory = broker.call("INFO", "memory").decode()
-    policy = memory.partition("maxmemory_policy:")[2].split()[0]
+    """Each is one line, with its fix after the last semicolon."""
+    lines = broker.call("INFO", "server").splitlines() + broker.call("INFO", "memory").splitlines()
+    info = dict(line.decode(errors="replace").split(":", 1) for line in lines if b":" in line)
+    return unfit_reasons(info) or _exposure(broker)
+
+
+def refuse_if_unsafe(broker: Broker) -> None:
+    for reason in unsafe_reasons(broker):
+        raise BrokerError(f"refusing to work for {broker.address}: {reason}")
+
+
+def unfit_reasons(info: Mapping[str, str]) -> list[str]:
+    """From the fields of INFO."""
+    reasons = []
+    version, policy = info.get("redis_version", "7"), info.get("maxmemory_policy", "noeviction")
+    if int(version.partition(".")[0]) < _OLDEST_MAJOR_VERSION:
+        reasons.append(f"its version, {version}, is too old; use Redis 7 or later, or Valkey")
+    if (mode := info.get("redis_mode") or info.get("server_mode", "standalone")) != "standalone":
+        reasons.append(f"it runs in {mode} mode; use a single server")
     if policy != "noeviction":
-        return [f"its eviction policy, {policy}, could drop tasks; set `maxmemory-policy noeviction`"]
-    return []
+        reasons.append(f"its eviction policy, {policy}, could drop tasks; set `maxmemory-policy noeviction`")
+    return reasons
+
+
+def _exposure(broker: Broker) -> list[str]:
+    address = broker.address
+    anyone_may_write = _takes_writes_without_login(address)
+    if address.password and not anyone_may_write:
+        return []
+    settings: dict[str, str] = {}
+    try:
+        flat = [word.decode() for word in broker.call("CONFIG", "GET", *_DOORS)]
+        settings = dict(zip(flat[::2], flat[1::2], strict=True))
+    except BrokerDown:
+        raise
+    except BrokerError:
+        pass
+    if not anyone_may_write:  # Protected mode guards the default user only.
+        settings.pop("protected-mode", None)
+    has_certificate = address.uses_tls and address.options.get("ssl_certfile")
+    if (has_certificate or _is_reached_by_loopback(address)) and not listens_beyond_loopback(settings):
+        return []
+    return [f"it needs no password, and {'is' if 'bind' in settings else 'may be'} reachable beyond loopback; {_FIX}"]
+
+
+def listens_beyond_loopback(settings: Mapping[str, str]) -> bool:
+    """Whether a client with no password or certificate can get in from elsewhere. If it won't say, assume so."""
+    if "bind" not in settings:
+        return True
+    has_open_tls_port = settings.get("tls-port", "0") != "0" and settings.get("tls-auth-clients") != "yes"
+    if settings.get("protected-mode") == "yes" or (settings.get("port") == "0" and not has_open_tls_port):
+        return False
+    return not all(_is_loopback(host.removeprefix("-")) for host in settings["bind"].split())
+
+
+def _takes_writes_without_login(address: Address) -> bool:
+    # The URL's password proves nothing: a server that needs none accepts any.
+    anonymous = copy.copy(address)
+    anonymous.username, anonymous.password, anonymous.db = None, None, 0
+    try:
+        with contextlib.closing(Wire(anonymous)) as wire:
+            [reply] = wire.exchange([("DEL", keys.NOTHING)])
+    except OSError as error:
+        raise explain(error, address) from error
+    return not str(reply).startswith(("NOAUTH", "NOPERM"))
+
+
+def _is_reached_by_loopback(address: Address) -> bool:
+    if address.path:
+        return True
+    try:
+        with address.connect() as sock:
+            return _is_loopback(sock.getpeername()[0])
+    except OSError as error:
+        raise explain(error, address) from error
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        found = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return (getattr(found, "ipv4_mapped", None) or found).is_loopback

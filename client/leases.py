@@ -8,7 +8,7 @@ import time
 
 import msgspec
 
-from pitasks.broker import fleet, tasks
+from pitasks.broker import fleet, keys, tasks
 from pitasks.broker.connection import Broker
 from pitasks.broker.records import Ending
 from pitasks.broker.scripts import Script
@@ -27,12 +27,17 @@ class LeaseWatch:
 
     def look(self) -> None:
         """Call about once a second."""
+        seen, self._first_seen = self._first_seen, {}  # A look that fails leaves nothing seen.
+        # While Redis takes no writes (a full disk, a pause), nobody can renew a lease.
+        self._broker.attempt([("DEL", keys.NOTHING)])
         workers = fleet.list_workers(self._broker, starts_nothing=True)
         now = time.time()  # Unlike the monotonic clock, this one shows a sleep.
-        if self._failures != self._broker.failures or not 0 <= now - self._last_look < _LONGEST_BLINK_SECONDS:
-            self._first_seen.clear()
+        blink = now - self._last_look if self._failures == self._broker.failures else -1
         self._failures, self._last_look = self._broker.failures, now
-        self._first_seen = {(one.name, one.beat): self._first_seen.get((one.name, one.beat), now) for one in workers}
+        for worker in workers:
+            is_unbroken = 0 <= blink < min(_LONGEST_BLINK_SECONDS, 1 + worker.lease / 4)
+            key = worker.name, worker.beat
+            self._first_seen[key] = seen.get(key, now) if is_unbroken else now
         for worker in workers:
             if now - self._first_seen[worker.name, worker.beat] >= worker.lease:
                 why = f"worker {worker.name} on {worker.host} stopped answering, so how the task ended is unknown"

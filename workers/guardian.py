@@ -38,7 +38,8 @@ def guard(options: Options) -> int:
     while (ended := os.wait())[0] != loop_pid:
         pass
     code = os.waitstatus_to_exitcode(ended[1])
-    if code not in (0, FAILED):
+    # A loop that was refused at the start has left nothing to clear.
+    if code and (code != FAILED or _has_children()):
         _clean_up(options)
     os.close(lifeline)
     os.close(our_end)
@@ -60,6 +61,14 @@ def _be_the_loop(options: Options, lifeline: int, adopter: int | None) -> int:
         traceback.print_exc()
         return 1
     return 0
+
+
+def _has_children() -> bool:
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        return False
+    return True
 
 
 def _clean_up(options: Options) -> None:

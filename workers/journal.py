@@ -19,7 +19,8 @@ _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 
 class Started(msgspec.Struct, tag="started"):
     id: str
-    main: Process
+    # None in the entry that is written just before the process starts.
+    main: Process | None = None
 
 
 class Finished(msgspec.Struct, tag="finished"):

@@ -26,6 +26,8 @@ def recover(broker: Broker, options: Options) -> None:
     for path, entries in abandoned_journals(options.folder("journals")):
         worker, held = path.stem, []
         with contextlib.suppress(BrokerError):
+            # A claim of its own may still be on its way to Redis, and must take nothing more.
+            broker.call(fleet.DRAIN, worker, "cancel")
             held = fleet.held_tasks(broker, worker)
         finished = {entry.id: entry for entry in entries if isinstance(entry, Finished)}
         _stop_leftovers(entries, held, set(finished))

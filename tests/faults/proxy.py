@@ -1,0 +1,108 @@
+"""A proxy in front of a test's own server, which can lose replies, cut connections and go silent."""
+
+import contextlib
+import itertools
+import selectors
+import socket
+import threading
+
+_numbers = itertools.count()
+
+
+class Proxy:
+    """`loses_reply(request)` is asked about each request. If it says so, Redis runs it and the reply never comes."""
+
+    def __init__(self, server):
+        self._target = str(server.folder / "socket")
+        path = server.folder / f"proxy-{next(_numbers)}"
+        self.url = f"unix://{path}"
+        self.loses_reply = lambda request: False
+        self.replies_lost = 0
+        self._state = "open"
+        self._lock = threading.Lock()
+        self._listener = socket.create_server(str(path), family=socket.AF_UNIX, backlog=512)
+        self._peers, self._clients, self._doomed = {}, set(), set()
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._listener, selectors.EVENT_READ)
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def lose_one_reply(self, marker):
+        """That of the next request which holds these bytes."""
+
+        def decide(request):
+            if marker in request:
+                self.loses_reply = lambda request: False
+            return marker in request
+
+        self.loses_reply = decide
+
+    def cut(self):
+        """Closes every connection, and each new one, until `heal`."""
+        with self._lock:
+            self._state = "cut"
+            for client in list(self._clients):
+                self._drop(client)
+
+    def go_silent(self):
+        """The connections that exist stay open and carry nothing more, as when a router forgets them."""
+        with self._lock:
+            self._peers = dict.fromkeys(self._peers)
+
+    def heal(self):
+        self._state = "open"
+
+    def _run(self):
+        while self._state != "closed":
+            for key, _ in self._selector.select(0.05):
+                with self._lock:
+                    if key.fileobj is self._listener:
+                        self._accept()
+                    elif key.fileobj in self._peers:
+                        self._forward(key.fileobj)
+
+    def _accept(self):
+        client, upstream = self._listener.accept()[0], socket.socket(socket.AF_UNIX)
+        if self._state != "open" or upstream.connect_ex(self._target):
+            client.close()
+            upstream.close()
+            return
+        self._clients.add(client)
+        self._peers |= {client: upstream, upstream: client}
+        for end in (client, upstream):
+            end.settimeout(1)  # A frozen reader must not stall the others for long.
+            self._selector.register(end, selectors.EVENT_READ)
+
+    def _forward(self, source):
+        peer = self._peers[source]
+        with contextlib.suppress(OSError):
+            data = source.recv(1 << 16)
+            if data and source not in self._doomed:
+                if peer:
+                    if source in self._clients and self.loses_reply(data):
+                        self._doomed.add(peer)
+                    peer.sendall(data)
+                return
+            self.replies_lost += bool(data)
+        self._drop(source)
+
+    def _drop(self, one_end):
+        for end in (one_end, self._peers.get(one_end)):
+            if end in self._peers:
+                del self._peers[end]
+                self._clients.discard(end)
+                self._doomed.discard(end)
+                self._selector.unregister(end)
+                end.close()
+
+    def close(self):
+        self._state = "closed"
+        self._thread.join()
+        for end in [*self._peers, self._listener, self._selector]:
+            end.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.close()
