@@ -68,6 +68,13 @@ def stay_with(start: Callable[[], "Task"], *, json: bool, stdin: bool) -> int:
     stopper.watch(task)
     if stdin:
         threading.Thread(target=_forward_stdin, args=[task], daemon=True).start()
+    try:
+        return _see_through(task, stopper, json)
+    except PitasksError as error:
+        raise PitasksError(f"lost sight of {task.id}, which was not stopped: {error}") from error
+
+
+def _see_through(task: "Task", stopper: Stopper, json: bool) -> int:
     with task.session.waiting([task], "take-ready") as waiting:
         waiting.reserve()
         is_shell = task.record.kind == "shell-task"

@@ -3,6 +3,7 @@
 `pitasks --help` imports this, so it imports only click until a verb runs.
 """
 
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -81,6 +82,13 @@ def join_session() -> "Session":
 def is_switched_off(broker: "Broker") -> bool:
     """Whether it is the private broker, and a call would have to start it."""
     return broker.embedded is not None and not broker.embedded.server_is_running()
+
+
+def unwind_on_sigterm() -> None:
+    """For a verb that has something to let go of: reserved results, or the terminal."""
+    import signal
+
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
 
 
 def complete_task_id(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[Any]:

@@ -15,7 +15,7 @@ from pitasks.broker.errors import BrokerDown
 from pitasks.broker.records import Kind, Record, as_json
 from pitasks.broker.sessions import list_sessions
 from pitasks.broker.states import OutcomeKind, Reason
-from pitasks.cli.common import is_switched_off, join_session, json_option, verb
+from pitasks.cli.common import is_switched_off, join_session, json_option, unwind_on_sigterm, verb
 from pitasks.cli.live import live
 from pitasks.cli.printing import is_terminal, note, print_json, print_table, safe, table
 from pitasks.cli.results import note_unserved, run_time, since, state_cell, unserved_notices
@@ -60,7 +60,7 @@ def command(
     """
     if watch and json:
         raise click.UsageError("--watch never ends, so it can't give one JSON value; drop one of --watch and --json")
-    session, queue = join_session(), queue and fleet.queue_name(queue)
+    session, queue = join_session(), fleet.queue_name(queue) if queue else None
 
     def is_wanted(record: Record) -> bool:
         words = {record.state, record.outcome.kind, record.status} if record.outcome else {record.state}
@@ -144,6 +144,7 @@ def _watch(broker: Broker, read: Callable[[], list[Row]], title: str) -> None:
         return [*top, *table(*_columns(shown), width), *more]
 
     if is_terminal():
+        unwind_on_sigterm()
         with live(draw, whole_screen=True):
             signal.pause()
     last = None

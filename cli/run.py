@@ -14,7 +14,7 @@ class Run(Verb):
         has_separator = "--" in args
         rest = super().parse_args(ctx, list(args))
         program, *arguments = ctx.params["words"] or [""]
-        ours = {name for option in self.params if isinstance(option, click.Option) for name in option.opts}
+        ours = {name for option in self.get_params(ctx) for name in option.opts if name.startswith("--")}
         doubtful = [word for word in arguments if word.partition("=")[0] in ours]
         is_separated = has_separator and args.index("--") < len(args) - len(arguments)
         if is_separated or not doubtful or ctx.resilient_parsing:

@@ -10,7 +10,15 @@ from pitasks.broker import tasks
 from pitasks.broker.connection import Broker
 from pitasks.broker.durations import format_duration, parse_duration
 from pitasks.broker.records import Record, Result
-from pitasks.cli.common import WAIT_TIMED_OUT, is_switched_off, join_session, json_option, task_arguments, verb
+from pitasks.cli.common import (
+    WAIT_TIMED_OUT,
+    is_switched_off,
+    join_session,
+    json_option,
+    task_arguments,
+    unwind_on_sigterm,
+    verb,
+)
 from pitasks.cli.live import live
 from pitasks.cli.printing import is_terminal, note, print_json, table
 from pitasks.cli.results import as_placed, note_unserved, print_result, run_time, state_cell
@@ -33,6 +41,7 @@ def command(ids: tuple[str, ...], just_one: bool, timeout: str | None, json: boo
     """
     seconds = None if timeout is None else parse_duration(timeout, what="timeout", allow_zero=True)
     session = join_session()
+    unwind_on_sigterm()
     results: dict[str, Result] = {}
     gave_up = None
     with session.waiting(ids or session.owed()) as waiting:
