@@ -1,6 +1,5 @@
 """A session's mailbox in Redis: claim, mark, acknowledge and send."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
@@ -21,7 +20,6 @@ Receipt = Literal["waiting", "placed", "dismissed", "expired", "unplaced"]
 
 _READ, _PEEK, _MARK, _ACK, _RESEND, _SEND = map(Script, ("read_mail", "peek_mail", "mark", "ack", "resend", "send"))
 _PAGE = 256
-log = logging.getLogger("pitasks.relay")
 
 
 def ack_commands(caller: Caller, ids: Sequence[str], fate: str = "placed") -> list[Command]:
@@ -138,7 +136,10 @@ class Reader:
 
     def _is_readable(self, message: Message) -> bool:
         if message.state == "undecodable":
-            log.warning("set aside message %s, which can't be read: %s; see `pitasks relay`", message.id, message.why)
+            import logging
+
+            report = "set aside message %s, which can't be read: %s; see `pitasks relay`"
+            logging.getLogger("pitasks.relay").warning(report, message.id, message.why)
             return False
         message.acknowledge = self._mailbox.ack
         return True

@@ -2,7 +2,6 @@
 
 import signal
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import msgspec
@@ -40,15 +39,14 @@ class Delivery(msgspec.Struct):
     reserved: bool = False
 
 
-@dataclass(kw_only=True, slots=True)
-class Message:
+class Message(msgspec.Struct, kw_only=True):
     """One message for a session. Its `id` stays the same however often it is handed out."""
 
     id: str
     type: str
     task_id: str | None = None
     text: str = ""
-    details: dict[str, Any] = field(default_factory=dict)
+    details: dict[str, Any] = {}
     intent: Intent = "nextTurn"
     wake: bool = False
     goal: Goal | None = None
@@ -60,7 +58,7 @@ class Message:
     reserved: bool = False
     # Its stream entry, which starts with the time at which it was sent.
     entry: str = ""
-    acknowledge: Callable[[list[str]], object] | None = field(default=None, repr=False, compare=False)
+    acknowledge: Callable[[list[str]], object] | None = None
 
     def ack(self) -> None:
         """Call this once the message is in your conversation. Until then it may be handed out again."""

@@ -6,7 +6,8 @@ from unittest.mock import Mock
 
 from pitasks.delivery import Delivery
 from pitasks.relay.actions import Boundary, Route
-from tests.parts import until
+from pitasks.session import Session
+from tests.relay.looks import ended
 
 STYLES = {
     "queues": (Route.IDLE, Route.QUEUE, Route.NEXT_TURN),
@@ -37,6 +38,12 @@ class Host:
         if delivery:
             delivery.close()
 
+    def reload(self):
+        """A new receiver, on a new `Session` in the same incarnation. The host's own queues and branch stay."""
+        self.disconnect()
+        self.session.release()
+        self.connect(Session(self.session.id, incarnation=self.session.incarnation))
+
     @contextmanager
     def report(self):
         if self.delivery is None:
@@ -52,7 +59,7 @@ class Host:
 
     def receive(self, task):
         """Syncs until the task's result has been claimed."""
-        until(lambda: task.result().outcome, "the task to end")
+        ended(task)
         self.sync()
 
     def results(self, task):
@@ -90,9 +97,9 @@ class Host:
     def has(self):
         return [*self.branch, *(id for id, _ in self.queue), *self.kept, *self.replies]
 
-    def pass_a_point(self, *, ended=False, aborted=False):
+    def pass_a_point(self, *, is_over=False, aborted=False):
         with self.report() as receiver:
-            if ended:
+            if is_over:
                 receiver.run_ended(aborted=aborted)
             if not self.queue:
                 receiver.queue_empty()
@@ -125,7 +132,7 @@ class Host:
 
     def end_run(self, *, aborted=False):
         self.busy, self.replies = False, []
-        self.pass_a_point(ended=True, aborted=aborted)
+        self.pass_a_point(is_over=True, aborted=aborted)
 
     def finish_run(self):
         """Runs on until nothing prolongs the run."""

@@ -207,8 +207,8 @@ class Life(RuleBasedStateMachine):
         self.crash(pipe_is_lost=False)
         while self.host.pipe:
             self.host.answer()
-        self.host.session.release()
-        self.host.connect(self.watched(pitasks.Session(self.id, incarnation=self.host.session.incarnation)))
+        self.host.reload()
+        self.watched(self.host.session)
         self.host.delivery.poll()
 
     @step(when=lambda life: life.launched, closes_first=st.booleans())
