@@ -30,13 +30,13 @@ def command(task_id: str, only_print: bool, json: bool) -> None:
         files = task.apply()
     except Conflict as conflict:
         raise click.ClickException(f"{conflict}; `pitasks apply {task.id} --print` shows the patch") from None
-    changes = {os.fsencode(path).decode(errors="backslashreplace"): letter for path, letter in (files or {}).items()}
+    changes = {os.fsencode(path).decode(errors="backslashreplace"): letter for path, letter in files.items()}
     if json:
         print_json([{"path": path, "change": letter} for path, letter in changes.items()])
     elif changes:
         say("\n".join(f"{letter} {safe(path)}" for path, letter in changes.items()))
     else:
-        note(f"task {task.id} changed no files" if files is None else "this working tree already has those changes")
+        note("this working tree already has those changes" if task.patch() else f"task {task.id} changed no files")
 
 
 def _print(patch: bytes) -> None:

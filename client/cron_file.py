@@ -49,12 +49,18 @@ class Entry(Struct, kw_only=True, rename="camel", omit_defaults=True, forbid_unk
     @property
     def key(self) -> str:
         """What tells it from the rest of its file, and stays the same when others are added or removed."""
-        return self.name or digest(msgspec.json.encode(self))
+        try:
+            encoded = msgspec.json.encode(self)
+        except UnicodeError:
+            raise BadInput("a project's schedule must be valid Unicode text; put the command in a script") from None
+        return self.name or digest(encoded)
 
     def timing(self) -> timing.Timing:
         if sum(given is not None for given in (self.every, self.at, self.cron)) != 1:
             raise BadInput("a schedule needs exactly one of every (an interval), at (a daily time) and cron")
         if self.every is not None:
+            if self.timezone is not None:
+                raise BadInput("a time zone is only for at and cron; an interval is the same everywhere")
             return timing.every(parse_duration(self.every, what="interval"))
         return (
             timing.daily(self.at, self.timezone) if self.at is not None else timing.cron(self.cron or "", self.timezone)
@@ -112,7 +118,8 @@ def _read(path: Path) -> bytes | None:
 
 def _parse(content: bytes) -> list[Entry]:
     try:
-        return msgspec.convert(json.loads(content, object_pairs_hook=_without_repeats), _File).tasks
+        plain = json.loads(content, object_pairs_hook=_without_repeats, parse_constant=_not_a_number)
+        return msgspec.convert(plain, _File).tasks
     except (json.JSONDecodeError, UnicodeError) as error:
         raise ValueError(f"it is not strict JSON in UTF-8 (no comments or trailing commas): {error}") from None
     except msgspec.ValidationError as error:
@@ -128,6 +135,10 @@ def _distinct(entries: list[Entry]) -> list[Entry]:
             alike = f"are both named {entry.name[:80]!r}" if entry.name else "are the same"
             raise BadInput(f"the project's tasks {first[entry.key]} and {number} {alike}; give each a name of its own")
     return entries
+
+
+def _not_a_number(word: str) -> None:
+    raise ValueError(f"{word} is not a number; give one, or leave the key out")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -78,8 +78,8 @@ def read(broker: Broker, task_id: str) -> Iterator[bytes]:
     return _decompressed(store.read_patch(broker, task_id))
 
 
-def apply(broker: Broker, task_id: str, cwd: Path) -> dict[str, str] | None:
-    """Applies the patch whole or not at all, and returns the files that changed. None if the task changed nothing."""
+def apply(broker: Broker, task_id: str, cwd: Path) -> dict[str, str]:
+    """Applies the patch whole or not at all, and returns the files that changed."""
     return patches.apply(cwd, read(broker, task_id))
 
 

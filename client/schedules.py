@@ -72,10 +72,11 @@ class Schedules:
         entry.timing()
         options = entry.options()
         directory = Path(os.fsdecode(launch.directory(entry.cwd or project))).resolve()
-        if entry.agent:
-            catalog.find(entry.agent, directory)
-        else:
+        _check_directory(directory)
+        if entry.agent is None:
             launch.draft(entry.command or "", cast(launch.RunOptions, options))
+        elif not catalog.find(entry.agent, directory).needs_trust:  # one that does is checked when it is trusted
+            _subagent(entry, options | {"cwd": directory}, None, project=True)
         # Relative, so that the file means the same in every clone.
         inside = str(directory.relative_to(root)) if directory.is_relative_to(root) else str(directory)
         entry.cwd = None if inside == "." else inside
@@ -165,12 +166,14 @@ def build(
     if entry.fire_and_forget:
         known |= {"notify": False, "detach": True}
     draft = launch.draft(work, cast(launch.RunOptions, known) | extra)
-    draft.spec.env_file = environment.hand_over(broker.address)
-    machine, now = this_machine(), store.server_time(broker)
+    machine = this_machine()
+    if draft.head.queue == machine.queue:
+        _check_directory(Path(os.fsdecode(draft.spec.cwd)))
     if draft.workspace:
         from pitasks.machine.workspace.snapshot import WorkTree
 
         WorkTree.around(Path(os.fsdecode(draft.spec.cwd)))
+    draft.spec.env_file, now = environment.hand_over(broker.address), store.server_time(broker)
     plan = Plan(
         id=schedule_id,
         name=draft.head.name,
@@ -195,6 +198,12 @@ def build(
 
 def project_ids(file: CronFile) -> list[str]:
     return [_stable_id(file.project, "task " + entry.key) for entry in file.entries]
+
+
+def _check_directory(path: Path) -> None:
+    """Now, since nobody may be watching when the first run fails."""
+    if not os.path.isdir(path):
+        raise BadInput(f"there is no directory {str(path)!r} to run in; make it, or give another cwd")
 
 
 def _stable_id(project: Path, key: str) -> str:

@@ -78,15 +78,15 @@ def leave(broker: Broker, entered: Entered) -> str:
     try:
         summary = patches.bring_back(broker, entered.copy)
     except (PitasksError, OSError):
-        return f"Workspace: once {this_machine().host} has stored its patch, `pitasks apply {task_id}` applies it."
+        return f"workspace: once {this_machine().host} has stored its patch, `pitasks apply {task_id}` applies it"
     finally:
         entered.copy.unlock()
     if summary.problem:
-        return f"Workspace: no patch was stored: {summary.problem}."
+        return f"workspace: no patch was stored: {summary.problem}"
     if not summary.files:
-        return "Workspace: no files changed."
+        return "workspace: no files changed"
     files = f"{summary.files} file{'s' * (summary.files > 1)}"
-    return f"Workspace: {files} changed; `pitasks apply {task_id}` applies the patch."
+    return f"workspace: {files} changed; `pitasks apply {task_id}` applies the patch"
 
 
 def fetch(broker: Broker, worker: str, packs: Sequence[Pack], until: Sequence[str] = ()) -> None:

@@ -39,8 +39,8 @@ class Difference:
             yield from iter(lambda: stream.read(CHUNK), b"")
 
 
-def apply(folder: Path, patch: Iterable[bytes]) -> dict[str, str] | None:
-    """Merge a patch into the working tree around `folder`. Returns the changed files, or None for an empty patch.
+def apply(folder: Path, patch: Iterable[bytes]) -> dict[str, str]:
+    """Merge a patch into the working tree around `folder`. Returns the files that this changed.
 
     The merge is worked out in a scratch index, and no file is written until all of it is known to fit.
     """
@@ -48,7 +48,7 @@ def apply(folder: Path, patch: Iterable[bytes]) -> dict[str, str] | None:
         file.writelines(patch)
         file.flush()
         if not file.tell():
-            return None
+            return {}
         look_at_every_file(git)
         before = write_files(git)
         after = _merged(_second_index(git), before, file.name)

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import msgspec
 
-from pitasks.broker.errors import PitasksError
+from pitasks.broker.errors import BadInput, PitasksError
 from pitasks.machine.git import Git, GitError, nul_separated, some_of
 from pitasks.machine.workspace import MAX_TRANSFER, format_of
 
@@ -58,7 +58,8 @@ class WorkTree:
         try:
             root = Path(git.line("rev-parse", "--show-toplevel"))
         except GitError as error:
-            raise PitasksError(f"{str(folder)!r} is not in a git working tree ({error})") from None
+            cause = "run this inside one" if "not a git repository" in str(error) else error
+            raise BadInput(f"{os.path.abspath(folder)!r} is not in a git working tree; {cause}") from None
         index, excludes = (root / Git(root).line("rev-parse", "--git-path", n) for n in ("index", "info/exclude"))
         return cls(root, os.path.relpath(folder.resolve(), root), index, excludes)
 

@@ -18,24 +18,6 @@ BIG = 600_000
 
 
 @pytest.fixture
-def launcher(server):
-    with pitasks.Session() as opened:
-        yield opened
-
-
-@pytest.fixture
-def machine(start_worker, tmp_path):
-    """Starts a worker of the queue `pool`, with an identity and a state folder of its own."""
-
-    def start(name, *arguments):
-        worker = start_worker("pool", *arguments, env={"PITASKS_MACHINE": name, "PITASKS_HOME": str(tmp_path / name)})
-        worker.home = tmp_path / name
-        return worker
-
-    return start
-
-
-@pytest.fixture
 def heavy(repo):
     (repo / "weights").write_bytes(os.urandom(BIG))
     sh(repo, "git add -A; git commit -qm weights")
@@ -170,12 +152,21 @@ def test_a_worker_that_replaces_the_only_holder_gets_the_rest_from_the_launcher(
     assert task.wait(60).output == "edit\n"
 
 
+def test_a_client_that_waits_on_the_launchers_machine_sends_the_rest(launcher, machine, heavy):
+    warm = warm_then_busy(launcher, machine, heavy)
+    task = launcher.task(launch_and_exit(heavy))
+    warm.close()
+    machine("late")
+    assert task.wait(60).output == "edit\n"
+
+
 def test_with_nobody_to_send_the_rest_the_task_says_so_and_a_new_launch_works(launcher, machine, heavy, server):
     warm = warm_then_busy(launcher, machine, heavy)
     task = launcher.task(launch_and_exit(heavy))
     warm.close()
     late = machine("late")
-    result = task.wait(90)
+    until(lambda: task.result().outcome, timeout=90)
+    result = task.result()
     assert (result.state, result.exit_status) == ("failed", 125)
     assert "launch it again" in result.error
     assert (copies(late), task.patch()) == ([], b"")

@@ -6,6 +6,7 @@ Any number of workers may try the same occurrence. Its launch is keyed by schedu
 import contextlib
 import logging
 import threading
+import time
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -25,7 +26,7 @@ _PERIOD_SECONDS = 1.0
 
 
 class Scheduler:
-    """Call it about once a second. What falls due between two calls gets a timer, so that it is on time."""
+    """Call it about once a second. What falls due between two calls gets a thread, so that it is on time."""
 
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
@@ -34,13 +35,14 @@ class Scheduler:
     def __call__(self) -> None:
         pause = self._fire_due()
         if pause is not None and pause < _PERIOD_SECONDS:
-            timer = threading.Timer(pause, self._fire_on_time)
-            timer.daemon = True
-            timer.start()
+            threading.Thread(target=self._fire_on_time, args=[pause], daemon=True).start()
 
-    def _fire_on_time(self) -> None:
+    def _fire_on_time(self, pause: float | None) -> None:
+        next_call = time.monotonic() + _PERIOD_SECONDS
         with contextlib.suppress(PitasksError):  # the next call meets the same fault, and reports it
-            self._fire_due()
+            while pause is not None and time.monotonic() + pause < next_call:
+                time.sleep(pause)
+                pause = self._fire_due()
 
     def _fire_due(self) -> float | None:
         """Returns the seconds until the next occurrence, if there is one."""
