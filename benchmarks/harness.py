@@ -7,6 +7,7 @@ import tempfile
 import time
 from unittest import mock
 
+from pitasks.broker.embedded import server_program
 from tests.parts import Server
 
 
@@ -15,7 +16,7 @@ def scratch_server():
     """A server like the one in compose.yaml, on loopback, and a state folder of its own."""
     with (
         tempfile.TemporaryDirectory(prefix="pitasks-bench-") as home,
-        Server("--appendonly", "yes", tcp=True) as server,
+        Server("--appendonly", "yes", program=server_program(), tcp=True) as server,
     ):
         clean = {name: value for name, value in os.environ.items() if not name.startswith("PITASKS_")}
         with mock.patch.dict(os.environ, {**clean, "PITASKS_HOME": home, "PITASKS_URL": server.url}, clear=True):

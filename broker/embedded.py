@@ -121,6 +121,8 @@ class Embedded:
             server_program(),
             *("--port", "0", "--unixsocket", str(self.socket), "--unixsocketperm", "600"),
             *("--dir", str(self.folder), "--appendonly", "yes", "--save", "", "--loglevel", "warning"),
+            # With `everysec`, a slow fsync holds back acknowledged writes, and a kill would lose them.
+            *("--appendfsync", "no"),
             *("--set-proc-title", "no"),  # A title would overwrite the environment that marks it as a daemon.
         ]
 

@@ -25,7 +25,7 @@ def home(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def server(home, monkeypatch):
     """A real server with no worker. PITASKS_URL names it."""
-    with Server("--appendonly", "yes") as started:
+    with Server("--appendonly", "yes", "--appendfsync", "no") as started:
         monkeypatch.setenv("PITASKS_URL", started.url)
         yield started
 

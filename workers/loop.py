@@ -10,9 +10,8 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 from pitasks.broker.connection import Broker
-from pitasks.broker.errors import BrokerError
 from pitasks.broker.fleet import queue_label
-from pitasks.broker.safety import unsafe_reasons
+from pitasks.broker.safety import refuse_if_unsafe
 from pitasks.broker.scripts import Script
 from pitasks.workers.duties import Duties
 from pitasks.workers.mirror import Mirror
@@ -28,8 +27,7 @@ _THREADS = 256
 def serve(options: Options, lifeline: int, adopter: int | None) -> None:
     broker = Broker(options.address)
     if not options.embedded:
-        for reason in unsafe_reasons(broker):
-            raise BrokerError(f"refusing to work for {options.address}: {reason}")
+        refuse_if_unsafe(broker)
         broker.call(Script("touch"))  # Like every script, it refuses a newer format.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):  # Each task takes two or more.

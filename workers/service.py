@@ -15,6 +15,7 @@ from pitasks.broker.errors import BrokerError
 from pitasks.broker.fleet import DrainOrder
 from pitasks.broker.identity import new_token
 from pitasks.broker.records import Stop
+from pitasks.broker.safety import refuse_if_unsafe
 from pitasks.broker.scripts import Script
 from pitasks.workers.link import Link
 from pitasks.workers.supervisor import Supervisor
@@ -23,6 +24,8 @@ log = logging.getLogger("pitasks.worker")
 _ENROL, _CLAIM = Script("enrol"), Script("claim")
 _URGENCY: tuple[DrainOrder | None, ...] = (None, "retire", "drain", "cancel")
 _SILENCE_SECONDS = 6.0
+# Well under the minute for which Redis keeps a ring of the bell.
+_STALL_SECONDS = 30.0
 # How long a worker that must stop now waits for Redis. After that its outcomes stay on disk for the next worker.
 _LAST_WAIT_SECONDS = 2.0
 
@@ -34,6 +37,8 @@ class Service:
         self._name, self._address = supervisor.plan.name, supervisor.options.address
         self._only = only
         self._beat_seconds = min(1.0, supervisor.plan.lease / 4)
+        # A dead connection is noticed after one or two of these, which must be well within the lease.
+        self._silence_seconds = min(_SILENCE_SECONDS, self._beat_seconds + supervisor.plan.lease / 6)
         self._bell: Link | None = None
         self._last_beat = 0.0
         self._has_enrolled = False
@@ -91,6 +96,8 @@ class Service:
             calls = links.enter_context(contextlib.closing(await Link.open(self._address)))
             self._bell = bell = links.enter_context(contextlib.closing(await Link.open(self._address)))
             links.callback(setattr, supervisor, "link", None)
+            if is_return:
+                await asyncio.to_thread(self._start_afresh)
             has = [*self._only, *supervisor.runs, *supervisor.outbox]
             self._last_beat = time.time()
             server_time, held = await calls.call(
@@ -108,6 +115,15 @@ class Service:
             supervisor.changed.set()
             return await self._until_one_fails(calls, bell)
 
+    def _start_afresh(self) -> None:
+        """Its idle connections are likely as dead as the link was, and Redis may be back with other settings."""
+        supervisor = self.supervisor
+        supervisor.broker.disconnect()
+        if supervisor.mirror:
+            supervisor.mirror.connection.connection_pool.disconnect(inuse_connections=False)
+        if not (supervisor.options.embedded or self._only):
+            refuse_if_unsafe(supervisor.broker)
+
     async def _announce(self) -> None:
         from redis import RedisError
 
@@ -116,10 +132,10 @@ class Service:
                 await asyncio.to_thread(mirror.announce, is_busy=bool(self.supervisor.runs))
 
     async def _until_one_fails(self, *links: Link) -> Exception:
-        closings = [link.closed for link in links]
+        closings, patience = [link.closed for link in links], self._silence_seconds
         while True:
             waiting = {link: link.replies for link in links if link.is_waiting}
-            done, _ = await asyncio.wait(closings, timeout=_SILENCE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            done, _ = await asyncio.wait(closings, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
             if done:
                 return done.pop().result()
             for link, replies in waiting.items():
@@ -134,6 +150,9 @@ class Service:
         def claimed(reply: Any) -> None:
             if reply is None or isinstance(reply, ReplyError):
                 bell.close(reply or ConnectionResetError("it gave this worker up"))
+                return
+            if time.time() - asked_at > min(self.supervisor.plan.lease, _STALL_SECONDS):
+                bell.close(TimeoutError("this worker was stalled, and may have missed an order"))
                 return
             self._last_beat = asked_at
             self.supervisor.take(reply[1])

@@ -111,6 +111,7 @@ class Supervisor:
                 )
             elif not refusal:
                 self.ran.add(state.id)
+                self.journal.add(Started(state.id))
         except Exception as error:
             run = Run(self, state, Spec(cwd=b"", machine=""), None)
             refusal = Stop("failed", why=f"can't start on {self.plan.host}: {error}")
@@ -168,7 +169,7 @@ class Supervisor:
             self.flush_logs(run)
         self.flush_mirror()
         if self.journal.is_long:
-            running: list[Entry] = [Started(run.id, run.main) for run in self.runs.values() if run.main]
+            running: list[Entry] = [Started(run.id, run.main) for run in self.runs.values()]
             self.journal.rewrite([*running, *(finished for _, finished in self.outbox.values())])
 
     def flush_mirror(self) -> None:

@@ -1,6 +1,7 @@
 import contextlib
 import subprocess
 
+import psutil
 import pytest
 import rq
 from rq import suspension, worker_registration
@@ -35,7 +36,9 @@ def stock_worker(server):
         try:
             yield process
         finally:
-            process.terminate()
+            # RQ's own shutdown can take a minute.
+            until(lambda: not psutil.Process(process.pid).children(), "its last job")
+            process.kill()
 
 
 def test_the_key_names_are_rqs_own(queue):

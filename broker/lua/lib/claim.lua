@@ -33,6 +33,19 @@ local function pop(queue, has_shell_slot, has_agent_slot)
   return id
 end
 
+-- A draining worker still takes the children of its tasks, which might otherwise wait for them for ever.
+local function pop_child(name, queue)
+  for _, parent in ipairs(call('SMEMBERS', HELD .. name)) do
+    for _, id in ipairs(call('SMEMBERS', CHILDREN .. parent)) do
+      local child = load(id)
+      if child and child.phase == 'queued' and child.queue == queue then
+        dequeue(child)
+        return id
+      end
+    end
+  end
+end
+
 -- Returns state, spec and --env values for each task taken, in one flat list.
 -- `link` changes each time the worker reconnects, so a claim left behind on a dead connection takes nothing.
 local function claim(name, link)
@@ -40,15 +53,22 @@ local function claim(name, link)
   if worker[2] ~= link then return false end
   local claimed = {}
   local plan = decode(worker[1])
-  if worker[3] or call('EXISTS', RQ_SUSPENDED) == 1 then return claimed end
+  if worker[3] == 'cancel' or call('EXISTS', RQ_SUSPENDED) == 1 then return claimed end
   local free = {own = plan.own - (worker[4] or 0), shell = plan.shell - (worker[5] or 0), agent = plan.agent - (worker[6] or 0)}
-  local queues, budget = plan.queues, MOST_AT_ONCE
+  -- The first turn goes round, or a busy queue would take every slot that comes free.
+  local queues, budget = {}, MOST_AT_ONCE
+  for index, queue in ipairs(plan.queues) do queues[(index + now()) % #plan.queues + 1] = queue end
   while queues[1] do
     local still_busy = {}
     for _, queue in ipairs(queues) do
       local is_own = plan.oneCap or queue == plan.queues[1] or queue == plan.host
       local has_shell_slot, has_agent_slot = free[is_own and 'own' or 'shell'] > 0, free[is_own and 'own' or 'agent'] > 0
-      local id = pop(queue, has_shell_slot, has_agent_slot)
+      local id
+      if not worker[3] then
+        id = pop(queue, has_shell_slot, has_agent_slot)
+      elseif has_shell_slot or has_agent_slot then
+        id = pop_child(name, queue)
+      end
       if id then
         local stored = call('HMGET', TASK .. id, 'state', 'spec', 'env')
         local task = stored[1] and decode(stored[1])
