@@ -37,6 +37,7 @@ class CodexConversation(Conversation):
         return self._codex is not None and self._find_rollout() is not None
 
     def _begin(self, session: Session, delivery: Delivery) -> None:
+        super()._begin(session, delivery)
         if self._codex:
             threading.Thread(target=self._keep_watch, args=(delivery,), name="pitasks-bell", daemon=True).start()
 

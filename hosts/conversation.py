@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pitasks.agents.dispatch import Parent
+from pitasks.broker import settings
 from pitasks.broker.errors import PitasksError, Refused, SessionEnded
 from pitasks.delivery import Delivery
 from pitasks.hosts.tools.calls import Call, Cancellation, Reply
@@ -19,7 +20,7 @@ from pitasks.session import Session
 log = logging.getLogger("pitasks.hosts")
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False)
 class Request:
     """One tool call, as the client sent it."""
 
@@ -57,6 +58,8 @@ class Conversation:
         self._opening = threading.Lock()
         self._opened: tuple[Session, Delivery] | None = None
         self._branch: set[str] = set()
+        self._unsent: dict[Request, Reply] = {}  # answered, and neither `sent` nor `lost` yet
+        self._has_lost = False
 
     def open(self) -> tuple[Session, Delivery]:
         with self._opening:
@@ -89,11 +92,12 @@ class Conversation:
         return call_tool(request.name, request.arguments, call)
 
     def answer(self, request: Request, reply: Reply) -> Answer:
-        """The reply with all that is waiting, as far as there is room. Call `sent` once it is written."""
+        """The reply with all that is waiting, as far as there is room. Follow it with `sent` or `lost`."""
         answer = Answer(reply.text, reply.is_error)
         if self._opened is None:
             return answer
         delivery = self._opened[1]
+        self._unsent[request] = reply
         with contextlib.suppress(SessionEnded):
             answer.message_ids = reply.hand_over(delivery)
             room = REPLY_CHARACTERS - len(reply.text)
@@ -111,6 +115,20 @@ class Conversation:
     def sent(self, request: Request, answer: Answer) -> None:
         """With no transcript to check, a written reply is the placement."""
         self.placed(answer.message_ids)
+        self._finish(request)
+
+    def lost(self, request: Request, answer: Answer) -> None:
+        """The client cancelled the call before its answer was written, so the messages in it must go again."""
+        self._has_lost = True
+        self._finish(request)
+
+    def _finish(self, request: Request) -> None:
+        self._unsent.pop(request, None)
+        if self._has_lost and self._opened:
+            with contextlib.suppress(SessionEnded), self._opened[1].report() as receiver:
+                if not self._unsent:  # or what another answer holds would count as dropped too
+                    self._has_lost = False
+                    receiver.passed(self._branch)
 
     def placed(self, ids: Iterable[str]) -> None:
         if self._opened and (new := set(ids)):
@@ -122,17 +140,25 @@ class Conversation:
         """Whether a result would reach this caller after it had ended its turn."""
         return False
 
-    def close(self) -> None:
+    def close(self, reason: str = "quit") -> None:
         """Cancels an owned session's tasks. If Redis is away, a worker does that once this host has gone."""
         with self._opening:
             self.is_closed = True
         if self._opened:
             with contextlib.suppress(PitasksError):
-                self._opened[0].close()
+                self._end(self._opened[0], reason)
                 self._opened[1].close()
+
+    def _end(self, session: Session, reason: str) -> None:
+        session.close(reason)
 
     def _begin(self, session: Session, delivery: Delivery) -> None:
         """Called once, when the session has been opened."""
+        if self.program and not self.one_shot and settings.config().dream:
+            try:
+                session.schedules.start_dreaming(parent=Parent(self.program))
+            except PitasksError as error:
+                log.warning("dreaming is off: %s", error)
 
 
 class ChildConversation(Conversation):
@@ -141,16 +167,18 @@ class ChildConversation(Conversation):
     def __init__(self, id: str, program: str | None) -> None:
         super().__init__(id, one_shot=True, join=True)
         self.program = program
-        self._unsent: dict[int, Reply] = {}
 
     def answer(self, request: Request, reply: Reply) -> Answer:
-        self._unsent[id(request)] = reply
+        self._unsent[request] = reply
         return Answer(reply.text, reply.is_error)
 
     def sent(self, request: Request, answer: Answer) -> None:
-        reply = self._unsent.pop(id(request))
+        reply = self._unsent.pop(request)
         if reply.waiting:
             reply.waiting.close(reply.results)
+
+    def lost(self, request: Request, answer: Answer) -> None:
+        self._unsent.pop(request).release()
 
     def wakes(self, request: Request) -> bool:
         return True

@@ -11,13 +11,17 @@ from enum import Enum
 from typing import Any
 
 from pitasks.broker.errors import PitasksError, SessionEnded
+from pitasks.broker.identity import Process
 from pitasks.delivery import Delivery
+from pitasks.hosts.claude import closer
 from pitasks.hosts.claude.listener import Hook
-from pitasks.hosts.claude.transcript import Transcript, labelled
+from pitasks.hosts.claude.transcript import Transcript, has_label, labelled
 from pitasks.hosts.conversation import Answer, Conversation, Request, log
 from pitasks.hosts.tools.calls import Reply
 from pitasks.hosts.tools.table import BY_NAME
 from pitasks.relay.actions import Boundary, Submit
+from pitasks.relay.messages import Message
+from pitasks.relay.transitions import State
 from pitasks.session import Session
 
 # Claude Code moves a hook's context to a file past this length. It has no such limit for a wake.
@@ -27,6 +31,8 @@ _WAKE_ROOM = 100_000
 # It ends a run after 8 refusals to stop with no tool call between, so the last of them must bring all that is left.
 _PROMPT_CONTINUATIONS = 6
 _TRANSCRIPT_LAG_SECONDS = 0.5
+_OPENING_SECONDS = 2
+_MORE = "\n\nMore results are ready. Call bg_wait for them."
 
 
 class Mode(Enum):
@@ -41,15 +47,18 @@ class ClaudeConversation(Conversation):
     def __init__(self, id: str, mode: Mode, claude_pid: int, url: str | None) -> None:
         # Claude Code is the owner, so its tasks outlive a crash of this server.
         super().__init__(id, url=url, one_shot=mode is Mode.PRINT, owner_pid=claude_pid, keep=True)
-        self._mode = mode
+        self._mode, self._claude = mode, Process.of(claude_pid)
+        self._has_tried_to_open = mode is Mode.PRINT
         self._changed = threading.Condition()
         self._transcript: Transcript | None = None  # known from the first hook
         self._waker: Hook | None = None
         self._calls: dict[str, dict[str, Any]] = {}  # the PreToolUse event of each call that is under way
         self._running_since: float | None = time.time()
-        self._due: set[str] = set()  # handed to Claude Code, and not yet in the transcript
+        self._handed: set[str] = set()  # every message that Claude Code was given
+        self._due: set[str] = set()  # those that are not yet in the transcript
         self._passed_at = math.inf  # when a hook first came after the last of those
         self._continuations = 0
+        self._is_new_request = False  # the user has spoken since our tools last sent mail
 
     # Tool calls
 
@@ -57,6 +66,10 @@ class ClaudeConversation(Conversation):
         request.cwd = self._calls.get(request.id, {}).get("cwd", request.cwd)
         with self._changed:  # so that the tools see a task as ended once the model has its result
             self._changed.wait_for(lambda: not self._due - self._queued(), _TRANSCRIPT_LAG_SECONDS)
+        if request.name == "peer_send" and self._is_new_request and self._opened:
+            with contextlib.suppress(PitasksError):
+                self._opened[0].mailbox.end_chain()
+                self._is_new_request = False
         return super().call(request)
 
     def wakes(self, request: Request) -> bool:
@@ -76,6 +89,11 @@ class ClaudeConversation(Conversation):
         self._calls.pop(request.id, None)
         super().sent(request, answer)
 
+    def lost(self, request: Request, answer: Answer) -> None:
+        if self._calls.pop(request.id, None) is None:
+            return super().lost(request, answer)
+        self._expect(answer.message_ids)
+
     # Hooks
 
     def on_hook(self, caller: Hook) -> None:
@@ -94,9 +112,15 @@ class ClaudeConversation(Conversation):
         else:
             caller.reply(self._at_boundary(caller))
 
-    def close(self) -> None:
-        super().close()
+    def close(self, reason: str = "quit") -> None:
+        super().close(reason)
         self._park(None)
+
+    def _end(self, session: Session, reason: str) -> None:
+        if reason == "quit" and self._mode is not Mode.PRINT:
+            closer.leave_behind(session, self._claude, self._options["url"])
+        else:
+            session.close(reason)
 
     def _before_tool(self, event: dict[str, Any]) -> dict[str, Any] | None:
         self._calls[event["tool_use_id"]] = {key: event[key] for key in ("cwd", "agent_id") if key in event}
@@ -116,8 +140,10 @@ class ClaudeConversation(Conversation):
 
     def _at_boundary(self, caller: Hook) -> dict[str, Any] | None:
         name = caller.event["hook_event_name"]
-        if name == "SessionStart":
+        if caller.event.get("source") == "compact":  # which may come in the middle of a run
             return None
+        if name == "UserPromptSubmit":
+            self._before_prompt(caller.event.get("prompt", ""))
         with self._changed:
             if self._due:
                 self._passed_at = min(self._passed_at, time.time())
@@ -130,19 +156,27 @@ class ClaudeConversation(Conversation):
             self._attend()
         return None
 
+    def _before_prompt(self, prompt: str) -> None:
+        with self._changed:  # so that a resumed conversation's first model call hears what became of its tasks
+            self._changed.wait_for(lambda: self._has_tried_to_open, _OPENING_SECONDS)
+            self._is_new_request = not has_label(prompt)
+
     def _before_model_call(self, name: str) -> dict[str, Any] | None:
         self._continuations = 0
         if self._running_since is None or name == "UserPromptSubmit":
             self._running_since = time.time()
         self._read_transcript()
-        submit = self._take(Boundary.RUN_START if name == "UserPromptSubmit" else Boundary.TURN_END, _CONTEXT_ROOM)
+        # Mid-run, Claude Code places what a waker says at this same point, and takes any length from it.
+        can_wake = self._waker is not None and not self._waker.has_exited() and self._waking()
+        room = _WAKE_ROOM if can_wake and name == "PostToolBatch" else _CONTEXT_ROOM
+        submit = self._take(Boundary.RUN_START if name == "UserPromptSubmit" else Boundary.TURN_END, room)
         if submit is None:
             return None
         text = _text_of(submit)
         if len(text) > _CONTEXT_LIMIT and submit.wake and (waker := self._take_waker()):
             waker.wake(text)
             return None
-        return {"hookSpecificOutput": {"hookEventName": name, "additionalContext": text}}
+        return _context(name, text)
 
     def _hold_run(self, caller: Hook) -> dict[str, Any] | None:
         """Keeps a one-shot run from ending while a result is to come."""
@@ -151,11 +185,12 @@ class ClaudeConversation(Conversation):
             owed = self._owed()
             with self._changed:
                 waking = self._waking()
-                is_ready = owed <= waking.keys() or any(kind == "subagent_ping" for kind in waking.values())
-                room = None if is_last else _WAKE_ROOM
+                is_ready = owed <= {one.id for one in waking} or any(one.type == "subagent_ping" for one in waking)
+                room = None if is_last else _CONTEXT_ROOM
                 if waking and (is_ready or not is_last) and (submit := self._take(Boundary.RUN_START, room)):
                     self._continuations += 1
-                    return {"decision": "block", "reason": _text_of(submit)}
+                    # Not as the reason of a `block`, which the model is shown twice.
+                    return _context("Stop", _text_of(submit) + _MORE * bool(self._waking()))
                 if not owed - self._due - self._branch:
                     return None
                 self._changed.wait(1)
@@ -180,8 +215,13 @@ class ClaudeConversation(Conversation):
                 if self._opened is None and self._mode is Mode.PRINT:  # It may never call a tool of ours.
                     with self._changed:
                         self._changed.wait_for(lambda: self._opened or self.is_closed)
-                self.open()[1].poll(0.02 if self._due and self._running_since else 0.5)
+                try:
+                    delivery = self.open()[1]
+                finally:
+                    self._note_opening()
+                delivery.poll(0.02 if self._due and self._running_since is not None else 0.5)
                 with self._changed:
+                    self._take_over(delivery)
                     self._attend()
             except SessionEnded:
                 return self._park(None)
@@ -190,11 +230,20 @@ class ClaudeConversation(Conversation):
                 time.sleep(pause := min(2 * pause, 30))
 
     def _begin(self, session: Session, delivery: Delivery) -> None:
-        threading.Thread(target=self._notify, daemon=True).start()
+        super()._begin(session, delivery)
+        threading.Thread(target=self._note_opening, daemon=True).start()
 
-    def _notify(self) -> None:
+    def _note_opening(self) -> None:
         with self._changed:
+            self._has_tried_to_open = True
             self._changed.notify_all()
+
+    def _take_over(self, delivery: Delivery) -> None:
+        """What an earlier server handed to Claude Code is either in the transcript, or was lost with that server."""
+        if not self._handed and not self._unsent and not self._calls:
+            with delivery.report() as receiver:
+                left = [id for id, state in receiver.states().items() if state is State.DUE]
+            self._expect(left)
 
     def _attend(self) -> None:
         self._read_transcript()
@@ -223,12 +272,11 @@ class ClaudeConversation(Conversation):
             return None
         return waker
 
-    def _waking(self) -> dict[str, str]:
-        """The type of each held message that should wake the model."""
+    def _waking(self) -> list[Message]:
         if self._opened:
             with contextlib.suppress(SessionEnded), self._opened[1].report() as receiver:
-                return {message.id: message.type for message in receiver.waking()}
-        return {}
+                return receiver.waking()
+        return []
 
     def _take(self, at: Boundary, room: int | None) -> Submit | None:
         if self._opened:
@@ -242,6 +290,7 @@ class ClaudeConversation(Conversation):
         with self._changed:
             if ids:
                 self._due.update(ids)
+                self._handed.update(ids)
                 self._passed_at = math.inf
 
     def _end_run(self, aborted: bool = False) -> None:
@@ -256,13 +305,15 @@ class ClaudeConversation(Conversation):
     def _read_transcript(self) -> None:
         if (transcript := self._transcript) is None:
             return
-        placed = transcript.read()
+        placed = transcript.read() & self._handed  # Any text can hold a label, so only these count.
         if self._passed_at < math.inf and not transcript.exists:  # Claude Code was told to save nothing.
             placed |= self._due
         self._due -= placed
         self.placed(placed)
         if self._running_since is not None and transcript.interrupted_at >= self._running_since:
-            self._end_run(aborted=True)  # Esc runs no hook.
+            # Esc runs no hook, and shows here late. It holds back only what had come before it.
+            had_come = (message.sent_at <= 1000 * transcript.interrupted_at for message in self._waking())
+            self._end_run(aborted=bool(self._due) or any(had_come))
         if (
             self._opened
             and self._due
@@ -273,6 +324,10 @@ class ClaudeConversation(Conversation):
             self._due.clear()
             with contextlib.suppress(SessionEnded), self._opened[1].report() as receiver:
                 receiver.passed(self._branch)
+
+
+def _context(hook: str, text: str) -> dict[str, Any]:
+    return {"hookSpecificOutput": {"hookEventName": hook, "additionalContext": text}}
 
 
 def _text_of(submit: Submit) -> str:

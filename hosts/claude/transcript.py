@@ -18,6 +18,10 @@ def labelled(ids: Sequence[str], text: str) -> str:
     return f"[pitasks: {' '.join(ids)}]\n{text}" if ids else text
 
 
+def has_label(text: str) -> bool:
+    return bool(_LABEL.search(text.encode(errors="replace")))
+
+
 class Transcript:
     """What the file has shown so far. It is written a little after the fact, but in order."""
 

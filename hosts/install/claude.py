@@ -44,7 +44,7 @@ def _our_hooks() -> dict[str, dict[str, Any]]:
         "timeout": _LONGEST_HOOK_SECONDS,
     }
     return {
-        "SessionStart": {"hooks": [boundary]},
+        "SessionStart": {"hooks": [boundary, waker]},
         "UserPromptSubmit": {"hooks": [boundary, waker]},
         "PreToolUse": {"matcher": "mcp__pitasks__.*", "hooks": [boundary]},
         "PostToolBatch": {"hooks": [boundary, waker]},

@@ -17,6 +17,9 @@ from pitasks.hosts.tools.calls import is_child
 from pitasks.hosts.tools.table import Tool, offered
 
 _PROGRAMS = {"claude-code": "claude", "codex-mcp-client": "codex"}
+_LOADING_SECONDS = 10
+# From our answer until Claude Code offers the tools to its model.
+_TAKING_TOOLS_SECONDS = 0.2
 
 
 class Clients:
@@ -24,12 +27,15 @@ class Clients:
         self._host, self._url, self._session = host, url, session
         self._parent = os.getppid()
         self._lock = threading.RLock()
+        self._has_listed = threading.Event()
         self._conversations: dict[str, Conversation] = {}
         self._claude: ClaudeConversation | None = None
 
     def tools(self, client: str) -> list[Tool]:
         one_shot = self._program(client) == "claude" and _claude_mode(self._parent) is Mode.PRINT
-        return offered(child=is_child(), one_shot=one_shot, cwd=os.getcwd())
+        tools = offered(child=is_child(), one_shot=one_shot, cwd=os.getcwd())
+        threading.Timer(_TAKING_TOOLS_SECONDS, self._has_listed.set).start()
+        return tools
 
     def conversation(self, client: str, meta: Mapping[str, Any]) -> Conversation:
         """For a call from the client of that name, with that `_meta`."""
@@ -46,14 +52,19 @@ class Clients:
             return self._conversations[key]
 
     def on_hook(self, caller: Hook) -> None:
+        session_id, name = caller.event["session_id"], caller.event["hook_event_name"]
         with self._lock:
-            session_id = caller.event["session_id"]
-            is_new = self._claude is None or self._claude.id != session_id
             # A waker starts in the background, so one from before a /clear may get here after it.
-            conversation = self._switch(session_id) if is_new and not caller.is_waker else self._claude
-            if conversation is None:
-                conversation = self._switch(session_id)
-        conversation.on_hook(caller) if conversation.id == session_id else caller.reply()
+            may_be_late = caller.is_waker and name != "SessionStart"
+            if self._claude is None or (self._claude.id != session_id and not may_be_late):
+                self._switch(session_id, "resume" if caller.event.get("source") == "resume" else "new")
+            conversation = self._claude
+        if conversation is None or conversation.id != session_id:
+            return caller.reply()
+        if name == "UserPromptSubmit" and not caller.is_waker:
+            self._has_listed.wait(_LOADING_SECONDS)  # or a first prompt would go to a model that lacks the tools
+            self._has_listed.set()
+        conversation.on_hook(caller)
 
     def close(self) -> None:
         for conversation in filter(None, [*self._conversations.values(), self._claude]):
@@ -62,9 +73,10 @@ class Clients:
     def _program(self, client: str) -> str | None:
         return self._host or _PROGRAMS.get(client)
 
-    def _switch(self, session_id: str) -> ClaudeConversation:
+    def _switch(self, session_id: str, reason: str = "new") -> ClaudeConversation:
         if self._claude:
-            threading.Thread(target=self._claude.close).start()  # Redis may be away, and a hook is waiting.
+            # Redis may be away, and a hook is waiting.
+            threading.Thread(target=self._claude.close, args=(reason,)).start()
         self._claude = ClaudeConversation(session_id, _claude_mode(self._parent), self._parent, self._url)
         return self._claude
 

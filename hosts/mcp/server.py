@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 import anyio
+import anyio.lowlevel
 import mcp_types as types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
@@ -115,18 +116,25 @@ class _Handlers:
             reply = Reply(DECLINED, is_error=True) if declined else conversation.call(request)
             if request.cancellation.event.is_set():
                 reply.release()
-                return Answer("")
+                raise InterruptedError("the client cancelled the call")
             return conversation.answer(request, reply)
 
-        working, waited = asyncio.wrap_future(self._threads.submit(work)), 0
+        def give_up() -> None:
+            request.cancellation.cancel()
+            if not job.exception():
+                conversation.lost(request, job.result())
+
+        job = self._threads.submit(work)
+        working, waited = asyncio.wrap_future(job), 0
         try:
             while not (await asyncio.wait([working], timeout=_PROGRESS_SECONDS))[0]:
                 waited += _PROGRESS_SECONDS
                 await context.session.report_progress(waited)
+            await anyio.lowlevel.checkpoint_if_cancelled()  # or the SDK would drop the answer without a word
         except asyncio.CancelledError:
             request.cancellation.event.set()
-            self._threads.submit(request.cancellation.cancel)
-            working.cancel()
+            working.add_done_callback(asyncio.Future.exception)  # Nobody is left to hear of it.
+            threading.Thread(target=give_up, daemon=True).start()
             raise
         return working.result()
 
