@@ -151,6 +151,9 @@ class Delivery:
         receiver = self._receiver
         with self._lock, self._through_outage():
             while not self._is_closed and (action := receiver.next_action(at, room)):
+                if self._is_failing and isinstance(action, Store | Ack):
+                    # A write keeps trying for seconds, and the host must not wait that long at every event.
+                    self._mailbox.broker.attempt([("PING",)])
                 match action:
                     case Store(ids, state, why, drops, intent):
                         answers = self._mailbox.mark(ids, state, why, drops, intent)

@@ -6,6 +6,9 @@ import pytest
 
 import pitasks
 from pitasks import TurnReader, child_must_wait, pending_count, running_subagents
+from pitasks.broker.limits import LISTED_PER_KIND
+from pitasks.broker.subagents import spend
+from tests.parts import until
 from tests.relay.looks import collect, ended
 
 
@@ -101,3 +104,19 @@ def test_an_event_a_ping_and_peer_mail_are_no_task_s_result(session):
     task.kill()
     ended(task)
     assert [pitasks.async_task_result(one.type, one.details) for one in collect(session)][-1] == task.id
+
+
+def test_a_session_s_cost_outlasts_the_list_s_cap_and_a_reopening(server, worker, session, gate, shell_agent):
+    assert session.cost() is None
+    costly = [session.agent(shell_agent, gate.then()) for _ in range(2)]
+    until(lambda: all(task.result().started_at for task in costly))
+    for task, total in ((costly[0], 0.1), (costly[0], 0.25), (costly[0], 0.25), (costly[1], 0.5)):
+        server.call(*spend(worker.name, task.id, b'{"output":""}', total))  # as the worker reports each turn
+    gate.open()
+    session.wait(costly)
+    for _ in range(LISTED_PER_KIND):
+        session.agent(shell_agent, "true", on="nobody").kill()
+    session.wait()
+    assert not {task.id for task in costly} & {record.id for record in session.tasks()}
+    with pitasks.Session(session.id) as reopened:
+        assert reopened.cost() == 0.75
