@@ -74,7 +74,7 @@ def expected(broker: Broker, task_ids: Sequence[str]) -> list[str]:
 def share(broker: Broker, task_id: str, pack: Pack, chunks: Iterable[bytes], workers: Sequence[str] = ()) -> None:
     """Gives a task a pack. `chunks` is read only if the broker doesn't have that pack already."""
     draft = new_token()
-    command = (_SHARE, pack.name, draft, msgspec.json.encode(pack), task_id, *workers)
+    command: Command = (_SHARE, pack.name, draft, msgspec.json.encode(pack), task_id, *workers)
     if not broker.call(*command):
         with _upload(broker, keys.PACK + draft, chunks):
             if not broker.call(*command):

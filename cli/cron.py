@@ -1,5 +1,6 @@
 """`pitasks cron`."""
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -47,7 +48,7 @@ def add(words: tuple[str, ...], project: bool, no_notify: bool, json: bool, **op
     if no_notify:
         fields["notify"] = False
     if options["agent"] is not None:
-        fields["prompt"] = click.get_text_stream("stdin").read() if words == ("-",) else " ".join(words)
+        fields["prompt"] = sys.stdin.read() if words == ("-",) else " ".join(words)
     elif words:
         fields["command"] = words[0] if len(words) == 1 else words
     schedules = join_session().schedules

@@ -34,6 +34,8 @@ _SETTINGS = (
     "core.sparseCheckout=false",
     "core.splitIndex=false",
     "core.ignoreStat=false",
+    "core.bigFileThreshold=32m",  # such a file goes straight into a pack, and is compressed once, not twice
+    "pack.compression=1",
     "submodule.recurse=false",
     "checkout.workers=0",  # one for each CPU
 )
