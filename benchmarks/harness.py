@@ -33,6 +33,10 @@ def median_ms(work, repeats):
     return statistics.median(milliseconds(work) for _ in range(repeats))
 
 
+def cpu_seconds(process):
+    return sum(process.cpu_times()[:2])
+
+
 def print_table(header, rows):
     """As Markdown, ready for the docs."""
     cells = [[_cell(value) for value in row] for row in (header, *rows)]

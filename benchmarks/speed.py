@@ -8,7 +8,7 @@ from collections import defaultdict
 
 from benchmarks.harness import milliseconds, print_table, scratch_server
 from benchmarks.peers import job
-from benchmarks.peers.systems import SYSTEMS, Pueue
+from benchmarks.peers.systems import Pueue, installed
 
 JOB = ["/bin/sh", "-c", "echo hi"]
 SLOTS = 8
@@ -61,7 +61,7 @@ def summarise(samples):
 
 
 def main(names=()):
-    chosen = [kind for kind in SYSTEMS if kind.is_installed() and (not names or kind.name in ("pitasks", *names))]
+    chosen = installed(names)
     samples = defaultdict(lambda: defaultdict(list))
     with scratch_server() as server, contextlib.ExitStack() as stack:
         systems = [stack.enter_context(kind(server.url, SLOTS)) for kind in chosen]

@@ -216,4 +216,7 @@ class TaskSpooler(System):
         return [one for one in found if (one.info["environ"] or {}).get("TS_SOCKET") == self.env["TS_SOCKET"]]
 
 
-SYSTEMS = [Pitasks, Rq, RqSimple, Huey, Dramatiq, Celery, Pueue, TaskSpooler]
+def installed(names=()):
+    """pitasks, and the named peers or all of them."""
+    kinds = [Pitasks, Rq, RqSimple, Huey, Dramatiq, Celery, Pueue, TaskSpooler]
+    return [kind for kind in kinds if kind.is_installed() and (not names or kind.name in ("pitasks", *names))]
