@@ -22,8 +22,8 @@ _BLOCK_SECONDS = 2.0
 class ChildMail:
     """Listens on a thread, and calls back on the loop.
 
-    The session has no owner, so that the child's own waits can take results too. `on_quiet` answers `ask`, with the
-    same mark, once nothing is left that would wake the child.
+    The session has no owner, so that the child's own waits can take results too. `on_checked` answers `ask` with the
+    same mark and whether a task will yet wake the child, and again if that changes.
     """
 
     def __init__(
@@ -31,16 +31,16 @@ class ChildMail:
         broker: Broker,
         session: str,
         on_messages: Callable[[list[Message]], None],
-        on_quiet: Callable[[object], None],
+        on_checked: Callable[[object, bool], None],
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._mailbox = Mailbox(broker, Caller(session))
         self._reader = self._mailbox.reader()
-        self._on_messages, self._on_quiet = on_messages, on_quiet
+        self._on_messages, self._on_checked = on_messages, on_checked
         self._held: dict[str, Message] = {}
         self._given: set[str] = set()
         self._mark: object | None = None
-        self._answered: object | None = None
+        self._answered: tuple[object, bool] | None = None
         self._is_closed = False
         threading.Thread(target=self._listen, name="pitasks-child-mail", daemon=True).start()
 
@@ -72,21 +72,23 @@ class ChildMail:
         broker, mark = self._mailbox.broker, self._mark
         failures = broker.failures
         # The list comes first: a task that no longer runs by then has its result in the mailbox.
-        is_due = mark is not None and mark is not self._answered
-        is_quiet = is_due and not child_must_wait(partial(tasks.listed, broker, self.caller), None)
-        while claimed := self._reader.claim(0 if is_quiet or self._has_wake() else _BLOCK_SECONDS):
+        answer = mark, mark is None or child_must_wait(partial(tasks.listed, broker, self.caller), None)
+        is_news = mark is not None and answer != self._answered
+        block = 0 if is_news or self._has_wake() else _BLOCK_SECONDS
+        while claimed := self._reader.claim(block):
             self._held |= {message.id: message for message in claimed if message.id not in self._given}
+            block = 0
         if self._has_wake():
             self._submit()
-        elif is_quiet and failures == broker.failures:
-            self._answered = mark
-            self._loop.call_soon_threadsafe(self._on_quiet, mark)
+        elif is_news and failures == broker.failures:
+            self._answered = answer
+            self._loop.call_soon_threadsafe(self._on_checked, *answer)
 
     def _has_wake(self) -> bool:
         return any(message.wake for message in self._held.values())
 
     def _submit(self) -> None:
-        answers = self._mailbox.mark(list(self._held), "submitted")
+        answers = self._mailbox.mark(list(self._held), "submitted", "", 0, "steer")
         ours = [message for message, answer in zip(self._held.values(), answers, strict=True) if answer == "ok"]
         self._held.clear()
         if ours:

@@ -6,13 +6,12 @@ import shutil
 import sys
 from collections.abc import Mapping
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-import pitasks.workers
 from pitasks.agents import child_sessions
 from pitasks.agents.plan import PREVIOUS, check_prompt, decode_plan
 from pitasks.broker import subagents as store
@@ -119,7 +118,6 @@ class SubagentRun(Run):
             environment.pop(name, None)
         environment[b"PI_SUBAGENT_CHILD"] = b"1"
         environment[b"PITASKS_SESSION"] = self._session.encode()
-        environment[b"PITASKS_PYTHON"] = os.fsencode(sys.executable)
         if not self.worker.options.embedded:  # With its password, which a child needs to launch its own tasks.
             environment[b"PITASKS_URL"] = os.fsencode(self.worker.options.address.url)
         if self.plan.cost_limited:
@@ -161,7 +159,7 @@ class SubagentRun(Run):
             self._say(data.decode(errors="replace"), "steered")
 
     def _on_messages(self, messages: list[Message]) -> None:
-        if not (self._has_reported or self.stopped or self.is_ending):
+        if self._is_working:
             self._unplaced += [message.id for message in messages]
             self._say("\n\n".join(message.text for message in messages), "told")
 
@@ -187,13 +185,13 @@ class SubagentRun(Run):
         self._count_usage(runner)
         if self._conversation and runner.conversation and runner.conversation_file:
             self._conversation.remember(Saved(runner.conversation, runner.conversation_file))
-        if not (self._has_reported or self.stopped or self.is_ending):
+        if self._is_working:
             self._tend_mail(runner)
         self._write_input(runner)
 
     def _tend_mail(self, runner: Runner) -> None:
         if runner.has_called_tools and self._mail is None:  # Until then it can't have launched anything.
-            self._mail = ChildMail(self.worker.broker, self._session, self._on_messages, self._on_quiet)
+            self._mail = ChildMail(self.worker.broker, self._session, self._on_messages, self._on_checked)
         if self._mail and self._unplaced and not runner.unheard:
             for command in ack_commands(self._mail.caller, self._unplaced):
                 self.worker.send(command)
@@ -204,17 +202,24 @@ class SubagentRun(Run):
             self._settled = object() if runner.settled else None
             self._mail.ask(self._settled)
 
-    def _on_quiet(self, mark: object) -> None:
-        if self._runner and mark is self._settled and not (self._has_reported or self.stopped or self.is_ending):
+    def _on_checked(self, mark: object, must_wait: bool) -> None:
+        if not (self._runner and mark is self._settled and self._is_working):
+            return
+        if must_wait:
+            self._log(b"(waiting for its own tasks)\n")
+        else:
             self._report_settled(self._runner)
+
+    @property
+    def _is_working(self) -> bool:
+        return not (self._has_reported or self.stopped or self.is_ending)
 
     def _count_usage(self, runner: Runner) -> None:
         progress = msgspec.json.encode({"usage": runner.full_usage(), "denied": runner.denied or None})
         if progress != self._progress:
             self._progress = progress
             self._send_usage(runner.usage.cost)
-        if (stop := self._cost_stop(runner)) and not self.stopped:
-            runner.interrupt()  # Quicker than the signal, so that no further model call is made.
+        if stop := self._cost_stop(runner):
             self.stop(stop)
 
     def _send_usage(self, cost: float | None) -> None:
@@ -249,6 +254,9 @@ class SubagentRun(Run):
     def stop(self, stop: Stop, *, grace: float = 3.0) -> None:
         if self._has_reported and stop.reason != "lost":
             stop, grace = Stop("completed"), 1.0
+        elif self._runner and self._is_working:
+            self._runner.interrupt()  # Quicker than the signal, so that no further model call is made.
+            self._write_input(self._runner)
         super().stop(stop, grace=grace)
 
     def _is_worn_out(self, runner: Runner) -> bool:
@@ -302,15 +310,9 @@ class SubagentRun(Run):
             self.worker.send(store.close_child_session(self.id))
 
 
-def _in_hosts(name: str) -> str:
-    """Hosts are a layer above workers, so their files are found and never imported."""
-    return str(Path(pitasks.workers.__file__).parent.with_name("hosts") / name)
-
-
-@cache
-def _pi_extension() -> str | None:
-    path = _in_hosts("pi/extension.js")
-    return path if os.path.exists(path) else None
+def _pi_extension() -> str:
+    """By name, since hosts are a layer above workers."""
+    return str(import_module("pitasks.hosts.pi").child_extension())
 
 
 @cache

@@ -15,7 +15,7 @@ _COUNTS = {
     "cache_read_tokens": "cacheReadInputTokens",
     "cache_write_tokens": "cacheCreationInputTokens",
 }
-_CONTEXT = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_PROMPT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 class Claude(Runner):
@@ -25,6 +25,7 @@ class Claude(Runner):
         self._calls: dict[str, str] = {}
         self._refused: set[str] = set()
         self._message_id = None
+        self._prompt_tokens = 0
         self._before: dict[str, float] = {}  # a resumed conversation's totals include its earlier runs
 
     def argv(self) -> list[str]:
@@ -58,9 +59,8 @@ class Claude(Runner):
         options = []
         if self.setting.mcp_server and len(withheld) < len(OWN):
             command, *arguments = self.setting.mcp_server
-            options += [
-                "--mcp-config=" + json.dumps({"mcpServers": {"pitasks": {"command": command, "args": arguments}}})
-            ]
+            server = {"command": command, "args": arguments, "alwaysLoad": True}
+            options += ["--mcp-config=" + json.dumps({"mcpServers": {"pitasks": server}})]
         if allowed is not None:
             options += _allowlist(allowed, plan.agent)
             if scoped := [name for name in allowed if "(" in name and not name.startswith(("Agent(", "Task("))]:
@@ -127,7 +127,7 @@ class Claude(Runner):
         if piece["type"] == "content_block_delta" and piece["delta"]["type"] == "text_delta":
             self._saying(piece["delta"]["text"])
         elif piece["type"] == "message_delta":
-            self.context_tokens += piece["usage"]["output_tokens"]
+            self.context_tokens = self._prompt_tokens + piece["usage"]["output_tokens"]
             if piece["delta"].get("stop_reason") == "tool_use":
                 self._ask_usage("now")  # no event has the cost until the turn's result
 
@@ -137,7 +137,8 @@ class Claude(Runner):
         if is_own and message["id"] != self._message_id:  # each block comes as an event of its own
             self._message_id, self.model = message["id"], message["model"]
             self.usage.turns += 1
-            self.context_tokens = sum(message["usage"].get(name) or 0 for name in _CONTEXT)
+            self._prompt_tokens = sum(message["usage"].get(name) or 0 for name in _PROMPT)
+            self.context_tokens = self._prompt_tokens + message["usage"]["output_tokens"]
         for block in message["content"]:
             if block["type"] == "tool_use":
                 self._calls[block["id"]] = self._calling(block["name"], block["input"])

@@ -63,6 +63,8 @@ class Codex(Runner):
             config["mcp_servers.pitasks"] = {
                 "command": command,
                 "args": arguments,
+                "required": True,  # else a slow start leaves the first turn without the tools
+                "startup_timeout_sec": 60,
                 "env_vars": list(self.setting.mcp_env),
                 "enabled_tools": list(filter(self.plan.tools.permits, OWN)),
                 "tools": {name: {"approval_mode": "approve"} if name in WATCHING else asks for name in OWN},

@@ -1,0 +1,46 @@
+"""`pitasks agent`: launches a subagent."""
+
+from typing import Any
+
+import click
+
+from pitasks.broker import limits
+from pitasks.broker.errors import BadInput
+from pitasks.cli.common import join_session, json_option, verb
+from pitasks.cli.launching import launch, launch_options, wait_option
+
+
+def _complete_name(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    from pitasks.agents import catalog
+
+    return [agent.name for agent in catalog.discover(".").agents if agent.name.startswith(typed)]
+
+
+@verb(
+    "agent",
+    example="pitasks agent --wait worker 'Why does make test fail?'\ngit diff | pitasks agent --max-cost 0.50 reviewer -",
+)
+@click.argument("agent", metavar="NAME", shell_complete=_complete_name)
+@click.argument("prompt")
+@wait_option
+@launch_options()
+@click.option("--runner", metavar="pi|claude|codex|command", help="The program. Default: the definition's.")
+@click.option("--model", help="The model, as that program names it.")
+@click.option("--permissions", metavar="read|edit|full", help="What it may do. Default: the program's own settings.")
+@click.option("--max-cost", type=float, metavar="DOLLARS", help="Stop it once it and its children have spent this.")
+@click.option("--persist-session", is_flag=True, help="Save its conversation, and go on with one that is saved.")
+@click.option("--fire-and-forget", is_flag=True, help="Send no result, and run on when the session closes.")
+@json_option
+def command(agent: str, prompt: str, wait: bool, json: bool, **options: Any) -> None:
+    """Launch a subagent and print its id. A PROMPT of - is read from stdin."""
+    text = read_prompt() if prompt == "-" else prompt
+    launch(lambda: join_session().agent(agent, text, **options), wait=wait, json=json)
+
+
+def read_prompt() -> str:
+    data = click.get_binary_stream("stdin").read(limits.PROMPT_BYTES + 4)
+    try:
+        # One that is too long may have been cut in a character, and is refused for its length.
+        return data.decode("utf-8-sig", "replace" if len(data) > limits.PROMPT_BYTES else "strict")
+    except UnicodeDecodeError as error:
+        raise BadInput(f"the prompt is not UTF-8 text, at byte {error.start:,}; convert it, as with iconv") from None
