@@ -1,5 +1,6 @@
 """The routes. Each handler blocks on Redis, so Starlette runs it on a thread."""
 
+import html
 import json
 import secrets
 from itertools import chain
@@ -78,8 +79,9 @@ class Dashboard:
         # The map puts the token on each module that another imports.
         modules = {f"/static/{path.name}": f"/static/{path.name}?token={self._token}" for path in _STATIC.glob("*.js")}
         template = Template((_STATIC.parent / "page.html").read_text(encoding="utf-8"))
-        html = template.substitute(token=self._token, nonce=nonce, modules=json.dumps({"imports": modules}))
-        return HTMLResponse(html, headers={"content-security-policy": _POLICY.format(nonce=nonce)})
+        broker = "private broker" if self._is_private else html.escape(str(self._broker.address))
+        page = template.substitute(token=self._token, nonce=nonce, broker=broker, modules=json.dumps(modules))
+        return HTMLResponse(page, headers={"content-security-policy": _POLICY.format(nonce=nonce)})
 
     def metrics(self, request: Request) -> Response:
         return Response(Metrics(self._watch).text(), media_type=CONTENT_TYPE_LATEST)
@@ -87,8 +89,7 @@ class Dashboard:
     def overview(self, request: Request) -> Response:
         view = _query(request, _View)
         with self._watch.current() as watch:
-            shown = overview(watch, search=view.search, limit=view.limit, window_ms=view.window * 1000)
-            return _json({**shown, "broker": "private broker" if self._is_private else str(self._broker.address)})
+            return _json(overview(watch, search=view.search, limit=view.limit, window_ms=view.window * 1000))
 
     def session(self, request: Request) -> Response:
         name = _query(request, _Target).id

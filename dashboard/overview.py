@@ -40,7 +40,7 @@ def overview(watch: Watch, *, search: str = "", limit: int = 30, window_ms: int 
         "sessionCount": session_count,
         "timeline": _timeline(watch, watch.now - window_ms),
         "workers": [_worker(watch, worker) for worker in watch.workers],
-        "queues": [_queue(watch, queue) for queue in watch.queues if _is_worth_a_row(queue)],
+        "queues": [_queue(watch, queue) for queue in watch.queues if _is_worth_a_row(watch, queue)],
         "schedules": [_schedule(schedule) for schedule in watch.schedules],
         "messages": [describe_message(watch, message) for message in worst],
         "messageCount": len(messages),
@@ -141,9 +141,10 @@ def _worker(watch: Watch, worker: WorkerInfo) -> dict[str, Any]:
     }
 
 
-def _is_worth_a_row(queue: QueueInfo) -> bool:
-    """Another machine's own queue says nothing that the one named after its host doesn't, unless it holds tasks."""
-    return bool(queue.queued) or not queue_label(queue.name).startswith("@")
+def _is_worth_a_row(watch: Watch, queue: QueueInfo) -> bool:
+    """A machine's own queues, while empty, say nothing that its worker's row doesn't."""
+    is_own = any(queue_label(queue.name) in (worker.queues[0], worker.host) for worker in watch.workers)
+    return bool(queue.queued) or not is_own
 
 
 def _queue(watch: Watch, queue: QueueInfo) -> dict[str, Any]:

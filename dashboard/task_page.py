@@ -32,8 +32,14 @@ def task_page(broker: Broker, task_id: str, seen: int | None) -> dict[str, Any]:
         "usage": result.usage,
         "logSize": size,
         # Read afresh each time, and not appended to, since a progress bar redraws what was already shown.
-        "log": logs.output_so_far(broker, details, _LOG_BYTES)[0] if size != seen else None,
+        "log": _log(broker, details, size) if size != seen else None,
     }
+
+
+def _log(broker: Broker, details: tasks.Details, size: int) -> str:
+    text, dropped = logs.output_so_far(broker, details, _LOG_BYTES)
+    has_expired = details.result.outcome and dropped == size
+    return own_output(details.result) if has_expired and details.result.kind == "shell-task" else text
 
 
 def _why_it_waits(broker: Broker, details: tasks.Details) -> str | None:

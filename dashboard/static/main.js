@@ -7,18 +7,19 @@ import { empty, sentence } from "./parts.js";
 import { sessionPage } from "./sessions.js";
 import { taskPage } from "./task.js";
 
+const REFRESH_MS = 1000;
+const FOLLOW_MS = 400;
 const PAGES = {
-  overview: { draw: overviewPage, pause: 1000, parameters: () => view, title: overviewTitle },
-  session: { draw: sessionPage, pause: 1000, parameters: (id) => ({ id }), title: (data) => data.session.label },
+  overview: { draw: overviewPage, parameters: () => view, title: overviewTitle },
+  session: { draw: sessionPage, parameters: (id) => ({ id }), title: (data) => data.session.label },
   task: {
     draw: taskPage,
-    pause: 400,
     parameters: (id) => (shown ? { id, seen: shown.logSize } : { id }),
     title: (data) => data.task.name,
   },
 };
 
-const [main, banner, pulse, broker] = ["main", "#banner", "#pulse", "#broker"].map((s) => document.querySelector(s));
+const [main, banner, pulse] = ["main", "#banner", "#pulse"].map((selector) => document.querySelector(selector));
 let shown, timer;
 let latestRequest = 0;
 
@@ -37,11 +38,10 @@ async function refresh() {
   const [page, request] = [PAGES[name], ++latestRequest];
   const data = await ask(name, page.parameters(id)).catch((error) => error);
   if (request !== latestRequest) return;
-  if (!document.hidden) timer = setTimeout(refresh, page.pause);
+  if (!document.hidden) timer = setTimeout(refresh, data.task && !data.task.endedAt ? FOLLOW_MS : REFRESH_MS);
   if (data instanceof Error) return report(data);
   shown = { ...data, log: data.log ?? shown?.log };
   document.title = `${page.title(shown)} · pitasks`;
-  if (data.broker) broker.textContent = data.broker;
   setPulse("live");
   draw(page.draw(shown));
 }

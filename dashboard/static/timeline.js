@@ -1,7 +1,7 @@
 // Tasks as bars, one track for each worker. Bars that overlap go in separate lanes.
 
 import { h } from "./dom.js";
-import { duration, elapsed, empty, number, taskLink } from "./parts.js";
+import { duration, elapsed, empty, number, state, taskLink } from "./parts.js";
 
 const MOST_LANES = 8;
 // As shares of the width: the least that can be clicked, and the least that has room for a name.
@@ -15,6 +15,7 @@ export function timeline(tracks, now, seconds) {
     "div.timeline",
     tracks.map((track) => trackRow(track, now, seconds * 1000)),
     h("div.track.axis.dim", h("span"), h("div", ticks, h("span.now", "now"))),
+    h("p.legend", ["running", "completed", "failed", "killed", "cancelled"].map(state)),
   );
 }
 

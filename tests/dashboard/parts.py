@@ -77,7 +77,7 @@ def stuck_result(session, state, why="the host dropped it twice", **options):
     """A finished task whose result is in the state that a receiver would have stored."""
     task = session.run("echo done", **options)
     until(lambda: task.result().outcome, "the task to end")
-    assert session.mailbox.mark([f"result-{task.id}"], state, why, 2, None) == ["ok"]
+    assert session.mailbox.mark([f"result-{task.id}"], state, why, 2, "followUp") == ["ok"]
     return task
 
 
