@@ -1,10 +1,10 @@
 """`pitasks cron`."""
 
-import sys
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from pitasks.cli.agent import read_prompt
 from pitasks.cli.common import join_session, json_option, verb_group
 from pitasks.cli.launching import launch_options
 from pitasks.cli.printing import Styled, ago, local_time, note, print_json, print_table, say
@@ -48,7 +48,7 @@ def add(words: tuple[str, ...], project: bool, no_notify: bool, json: bool, **op
     if no_notify:
         fields["notify"] = False
     if options["agent"] is not None:
-        fields["prompt"] = sys.stdin.read() if words == ("-",) else " ".join(words)
+        fields["prompt"] = read_prompt() if words == ("-",) else " ".join(words)
     elif words:
         fields["command"] = words[0] if len(words) == 1 else words
     schedules = join_session().schedules

@@ -115,6 +115,11 @@ def test_a_schedule_is_added_listed_and_removed_on_the_command_line(worker, serv
     assert server.call("KEYS", "pitasks:schedule*") == []
 
 
+def test_a_scheduled_agents_prompt_can_come_from_stdin(server):
+    done = pitasks("cron", "add", "--every", "1h", "--agent", "worker", "--json", "-", input="żółw")
+    assert json.loads(done.stdout)["prompt"] == "żółw"
+
+
 def test_adding_to_a_project_waits_for_trust_and_removing_keeps_the_rest_trusted(server, project):
     (project / "sub").mkdir()
     ids = [
