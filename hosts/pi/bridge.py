@@ -1,6 +1,5 @@
 """The bridge's loop. It never blocks on Redis, so pi gets an answer whatever state the broker is in."""
 
-import logging
 import os
 import threading
 from collections.abc import Callable
@@ -9,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from pitasks.agents.dispatch import Parent, can_host_async
 from pitasks.hosts.pi import commands
-from pitasks.hosts.pi.conversation import ChildConversation, Conversation
+from pitasks.hosts.pi.child import ChildConversation
+from pitasks.hosts.pi.conversation import Conversation
 from pitasks.hosts.pi.declarations import declarations
 from pitasks.hosts.pi.pipe import Event, Hello, Pipe
 from pitasks.hosts.tools.calls import DECLINED, Call, Cancellation, NeedsConfirmation, is_child
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from pitasks.machine.guard.polling import PollingRule
 
 Work = Callable[[Event, Cancellation], dict[str, Any]]
-log = logging.getLogger("pitasks.hosts")
 
 
 def serve() -> None:
@@ -37,15 +36,16 @@ def serve() -> None:
 
 class Bridge:
     def __init__(self, pipe: Pipe, first: Event, hello: Hello) -> None:
-        self._pipe, self._cwd = pipe, hello.cwd
+        self._pipe, self._cwd, self._one_shot = pipe, hello.cwd, hello.one_shot
         self._cancellations: dict[int | None, Cancellation] = {}
         self._conversation: Conversation | ChildConversation
-        if is_child() and "PITASKS_SESSION" in os.environ:
+        # A worker's children speak RPC. A pi that one of them runs from its shell has a session of its own.
+        if is_child() and hello.mode == "rpc" and "PITASKS_SESSION" in os.environ:
             self._conversation = ChildConversation(pipe)
             pipe.reply(first, **declarations(child=True, cwd=hello.cwd))
         else:
             self._conversation = Conversation(pipe, hello, _parent(first))
-            pipe.reply(first, **declarations(child=False, one_shot=self._conversation.one_shot, cwd=hello.cwd))
+            pipe.reply(first, **declarations(child=False, one_shot=hello.one_shot, cwd=hello.cwd))
         self._conversation.hear(first)
 
     def handle(self, event: Event) -> None:
@@ -61,7 +61,7 @@ class Bridge:
                 self._start(self._call, event)
             case "command":
                 self._start(self._command, event)
-            case "hold":
+            case "hold" if isinstance(self._conversation, Conversation):
                 self._start(self._conversation.hold, event)
 
     def close(self, event: Event) -> None:
@@ -96,20 +96,23 @@ class Bridge:
             reply = call_tool(event.name, event.arguments, call)
         except NeedsConfirmation as question:
             return {"question": str(question), "text": DECLINED, "isError": True}
-        ids = self._conversation.hand_over(reply, cancellation)
+        if cancellation.event.is_set() and reply.waiting:
+            reply.release()
+            return {"text": "The call was cancelled. Its results will come as messages.", "isError": True}
+        ids = self._conversation.hand_over(reply)
         return {"text": reply.text, "isError": reply.is_error, "details": reply.details, "ids": ids}
 
     def _command(self, event: Event, cancellation: Cancellation) -> dict[str, Any]:
         call = Call(session=self._conversation.session(), cwd=self._cwd, cancellation=cancellation)
         try:
-            return {"text": commands.run(event.name, event.text, call, one_shot=self._conversation.one_shot)}
+            return {"text": commands.run(event.name, event.text, call, one_shot=self._one_shot)}
         finally:
-            self._conversation.refresh()
+            self._conversation.hear(Event(type="changed"))
 
     def _objection(self, event: Event) -> str | None:
         """Why a call of one of pi's own tools is turned back. `goes_on` says that the model has bg_run to turn to."""
         if event.name == "bash" and not event.parent and event.goes_on and can_host_async(event.provider):
-            return self._polling.shell_call(event.text, self._cwd)
+            return self._polling.shell_call(event.text.encode(errors="replace").decode(), self._cwd)
         if "_polling" in vars(self):
             self._polling.other_call()
         return None

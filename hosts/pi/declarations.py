@@ -1,9 +1,8 @@
 """What the extension registers with pi."""
 
-from typing import Any, get_args
+from typing import Any
 
 from pitasks.hosts.tools.table import offered
-from pitasks.relay.messages import MessageType
 
 COMMANDS = {
     "bg": "Run a command in the background: /bg [--wake] [--persistent] COMMAND",
@@ -23,4 +22,4 @@ def declarations(*, child: bool, one_shot: bool = False, cwd: str | None = None)
         }
         for tool in offered(child=child, one_shot=one_shot, cwd=cwd)
     ]
-    return {"tools": tools, "commands": {} if child else COMMANDS, "messageTypes": get_args(MessageType)}
+    return {"tools": tools, "commands": {} if child else COMMANDS}

@@ -2,7 +2,7 @@
 // Messages never enter pi's steer or follow-up queue, which Esc empties without a word: the bridge holds them,
 // and they are appended while pi is idle or stands at a boundary.
 import { spawn } from "node:child_process";
-import { dirname } from "node:path";
+import { Box, Text } from "@earendil-works/pi-tui";
 
 const PING_MS = 2000;
 const SILENT_PINGS = 8; // counted, not timed, so that a machine's sleep is no hang
@@ -12,12 +12,15 @@ const TICK_MS = 25;
 const PROMPT_MS = 1000;
 const TRIES = 4; // bridges that fail in a row before a one-shot run stops waiting
 const PREVIEW_LINES = 8;
+const MESSAGE_TYPES = [
+  "background-task-notification", "subagent_result", "subagent_ping", "task_event", "peer_message",
+];
+const TOOL_NAMES = /^(bg_|subagent|cron_manage|peer_)/;
 const LOST = "Error: pitasks' bridge stopped during this call. Tasks run on, and results come as messages. " +
   "Check bg_status before you repeat a launch.";
 
 // By session id. It outlives a reload, as the session's incarnation must.
 const memories = (globalThis[Symbol.for("pitasks/pi:v1")] ??= new Map());
-const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 class Bridge {
   pending = new Map();
@@ -44,7 +47,7 @@ class Bridge {
       for (const settle of this.pending.values()) settle();
       resolve();
     }));
-    const check = () => (++this.silent > SILENT_PINGS ? this.child.kill("SIGKILL") : this.send({ type: "ping" }));
+    const check = () => (++this.silent > SILENT_PINGS ? this.kill() : this.send({ type: "ping" }));
     this.watchdog = setInterval(check, PING_MS).unref();
   }
 
@@ -81,15 +84,43 @@ class Bridge {
     });
   }
 
+  kill() {
+    this.child.kill("SIGKILL");
+    return this.exited;
+  }
+
+  // It ends by itself once it has closed the session.
   leave() {
-    clearInterval(this.watchdog);
     this.child.stdin.end();
     for (const handle of [this.child, this.child.stdout, this.child.stderr]) handle.unref();
   }
 }
 
-export default function (pi, options = {}) {
-  const python = options.python ?? process.env.PITASKS_PYTHON ?? "python3";
+// pi would read a task's output as Markdown, and show all of it.
+function draw({ content, details }, { expanded, outputPad, keyHint }, theme) {
+  const [headline, ...rest] = content.split("\n");
+  const body = /^<(task-output|peer-message)>$/.test(rest[0]) ? rest.slice(1, -1) : rest;
+  const colours = { completed: "success", failed: "error", aborted: "warning" };
+  const colour = colours[details?.result?.outcome?.kind] ?? "customMessageLabel";
+  const text = new Text(theme.fg("toolOutput", body.join("\n")), 0, 0);
+  const render = (width) => {
+    const lines = body.length ? text.render(width) : [];
+    const hidden = expanded ? 0 : lines.length - PREVIEW_LINES;
+    if (hidden <= 1) return lines;
+    const hint = `${theme.fg("muted", `... (${hidden} more lines,`)} ${keyHint("app.tools.expand", "to expand)")}`;
+    const note = new Text(hint, 0, 0).render(width);
+    // A command's last lines say how it went. An agent's first ones do.
+    const isCommand = details?.result?.kind === "shell-task";
+    return isCommand ? [...note, ...lines.slice(hidden)] : [...lines.slice(0, -hidden), ...note];
+  };
+  const box = new Box(outputPad, 1, (line) => theme.bg("customMessageBg", line));
+  box.addChild(new Text(theme.fg(colour, theme.bold(headline)), 0, 0));
+  box.addChild({ render, invalidate: () => text.invalidate() });
+  return box;
+}
+
+export default function (pi, options) {
+  const { python } = options;
   const parents = new Map(); // a nested call's id -> the id of the call that made it
   let ctx; // set only while this copy serves a session: pi's objects throw once they are stale
   let memory, bridge, leaf, declared, restart, idleWatch, promptedAt, nested = [];
@@ -126,7 +157,7 @@ export default function (pi, options = {}) {
       if (bridge !== started) return;
       bridge = undefined;
       if (!ctx) return;
-      if (!failures) tellUser(`pitasks: its bridge (${python}) stopped: ${why}. Restarting it; tasks run on.`, "warning");
+      if (!failures) tellUser(`pitasks: its bridge stopped (${why}). Restarting it; tasks run on.`, "warning");
       ctx.ui.setStatus("pitasks", "tasks: unavailable");
       restart = setTimeout(() => ctx && start(), Math.min(30000, 100 * (2 ** failures++ - 1))).unref();
     }));
@@ -145,7 +176,7 @@ export default function (pi, options = {}) {
     else if (said.type === "notify") tellUser(said.text, said.level);
     else if (said.type === "status") ctx.ui.setStatus("pitasks", said.text || undefined);
     else if (said.type === "keep") keep(said);
-    if (said.type === "pong" || said.type === "status") failures = 0;
+    else if (said.type === "pong") failures = 0;
   }
 
   function keep({ kept, usage }) {
@@ -236,7 +267,7 @@ export default function (pi, options = {}) {
   on("agent_before_settle", async (event) => {
     const takes = event.outcome === "completed";
     let reply = await boundary("run_end", takes && !isOneShot());
-    if (takes && ctx && isOneShot() && !options.declared && !event.continue && !ctx.hasPendingMessages()) {
+    if (takes && ctx && isOneShot() && !event.continue && !ctx.hasPendingMessages()) {
       reply = await hold();
     }
     owesWake = Boolean(reply?.wake);
@@ -258,13 +289,19 @@ export default function (pi, options = {}) {
 
   // Tools and commands
 
+  // In the terminal "No" comes first, since the question can open under someone who is about to press Enter.
+  const allows = async (question, signal) =>
+    ctx.mode === "tui"
+      ? (await ctx.ui.select(question, ["No", "Yes"], { signal })) === "Yes"
+      : ctx.ui.confirm("pitasks", question, { signal });
+
   async function execute(name, call, args, signal) {
     const parent = parents.get(call);
     const fields = { name, call, parent, arguments: args, canAsk: ctx.hasUI };
     const how = { signal, use: (reply) => memory.inHand.push(...(reply.ids ?? [])) };
     start();
     let reply = await ask("call", fields, how);
-    if (reply?.question && (await ctx.ui.confirm("pitasks", reply.question, { signal }))) {
+    if (reply?.question && (await allows(reply.question, signal))) {
       start();
       reply = await ask("call", { ...fields, confirmed: true }, how);
     }
@@ -281,10 +318,11 @@ export default function (pi, options = {}) {
   });
 
   on("tool_call", async ({ toolName: name, input, parentToolCallId: parent }) => {
+    if (options.declared) start(); // a subagent's bridge starts at its first tool call
     if (name !== "bash") return void tell("tool_call", { name });
     const goesOn = pi.getActiveTools().includes("bg_run");
-    if (options.declared && goesOn) start();
-    const reply = await ask("tool_call", { name, text: String(input.command), parent, goesOn }, { timeout: BOUNDARY_MS });
+    const fields = { name, text: String(input.command), parent, goesOn };
+    const reply = await ask("tool_call", fields, { timeout: BOUNDARY_MS });
     if (reply?.block) return { block: true, reason: reply.block };
   });
 
@@ -300,8 +338,8 @@ export default function (pi, options = {}) {
 
   async function command(name, text) {
     start();
-    const reply = await ask("command", { name, text });
-    if (ctx) tellUser(reply?.text ?? "pitasks: its bridge stopped; see /tasks", reply && !reply.isError ? "info" : "error");
+    const reply = (await ask("command", { name, text })) ?? { text: "Cut short; see /tasks.", isError: true };
+    if (ctx) tellUser(reply.text, reply.isError ? "error" : "info");
   }
 
   function declare({ tools, commands }) {
@@ -312,6 +350,10 @@ export default function (pi, options = {}) {
       pi.registerCommand(name, { description, handler: (text) => command(name, text) });
     }
   }
+
+  // After a reload pi draws the conversation again before `session_start`, so these can't wait for the bridge.
+  for (const type of MESSAGE_TYPES) pi.registerMessageRenderer(type, draw);
+  pi.registerToolRenderer((name, next) => next() ?? (TOOL_NAMES.test(name) ? {} : undefined));
 
   // Lifetime
 
@@ -329,13 +371,13 @@ export default function (pi, options = {}) {
     if (memory.kept.incarnation && reason !== "reload") start();
     const last = bridge, id = ctx.sessionManager.getSessionId();
     clearInterval(last?.watchdog);
-    const reply = await ask("shutdown", { text: reason }, { timeout: BOUNDARY_MS });
+    await ask("shutdown", { text: reason }, { timeout: BOUNDARY_MS });
     ctx.ui.setStatus("pitasks", undefined);
     [ctx, bridge, memory.isServed] = [undefined, undefined, false];
     stopWatching();
     clearTimeout(restart);
-    if (reason !== "reload") memories.delete(id);
-    else if (!reply) last?.child.kill("SIGKILL"); // two bridges must never serve one session
+    if (reason === "reload") return last?.kill(); // two bridges must never serve one session
+    memories.delete(id);
     last?.leave();
   });
 }

@@ -11,8 +11,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from pitasks.relay.actions import Boundary
 
-class Kept(Struct, rename="camel"):
+_BOUNDARIES = {"run_start": Boundary.RUN_START, "turn_end": Boundary.TURN_END, "run_end": Boundary.RUN_END}
+
+
+class Kept(Struct, frozen=True, rename="camel"):
     """What the extension remembers for the next bridge of the same conversation."""
 
     incarnation: str | None = None
@@ -29,6 +33,10 @@ class Hello(Struct, kw_only=True, rename="camel"):
     is_busy: bool
     kept: Kept
     in_hand: set[str]  # messages that pi has taken, and may not have appended yet
+
+    @property
+    def one_shot(self) -> bool:
+        return self.mode in ("print", "json")
 
 
 class Event(Struct, kw_only=True, rename="camel"):
@@ -56,6 +64,14 @@ class Event(Struct, kw_only=True, rename="camel"):
     goes_on: bool = False
     failed: bool = False
     aborted: bool = False
+
+    @property
+    def boundary(self) -> Boundary | None:
+        return _BOUNDARIES.get(self.type)
+
+    @property
+    def is_edit(self) -> bool:
+        return self.type == "tool_end" and self.name in ("edit", "write") and not self.failed
 
 
 class Pipe:

@@ -5,6 +5,7 @@ from typing import Any
 
 from pitasks.delivery import Delivery
 from pitasks.hosts.pi.pipe import Event, Hello, Pipe
+from pitasks.hosts.tools.calls import Reply
 from pitasks.relay.actions import Boundary, Route, Submit
 from pitasks.relay.receiver import Receiver
 from pitasks.relay.transitions import STORED, State
@@ -14,16 +15,16 @@ from pitasks.session import Session
 class Receiving:
     """It follows pi from the start, so that a session that opens late joins in at the right point."""
 
-    def __init__(self, pipe: Pipe, hello: Hello, *, one_shot: bool) -> None:
+    def __init__(self, pipe: Pipe, hello: Hello) -> None:
         self.is_busy = hello.is_busy
         self.delivery: Delivery | None = None
         self._pipe = pipe
         self._branch: set[str] = set()
         self._in_hand = hello.in_hand
         # A one-shot pi prints its last message and exits, so nothing may be added once it has settled.
-        self._routes = () if one_shot else (Route.IDLE,)
+        self._routes = () if hello.one_shot else (Route.IDLE,)
 
-    def connect(self, session: Session) -> Delivery:
+    def connect(self, session: Session) -> None:
         # pi has outlived the last bridge, so it knows what that one marked and never sent. Those are no drops.
         for one in list(session.mailbox.entries()):
             if one.state == "submitted" and one.id not in self._branch and one.id not in self._in_hand:
@@ -31,7 +32,6 @@ class Receiving:
         self.delivery = Delivery(
             session, branch=self._branch, submit=self._offer, routes=self._routes, busy=self.is_busy
         )
-        return self.delivery
 
     def disconnect(self) -> None:
         delivery, self.delivery = self.delivery, None
@@ -39,7 +39,7 @@ class Receiving:
             delivery.close()
 
     def hear(self, event: Event) -> None:
-        with self.delivery.report() if self.delivery else contextlib.nullcontext(Receiver(())) as receiver:
+        with self._report() as receiver:
             if event.rewound:
                 self._branch.clear()
             self._branch.update(event.placed)
@@ -66,11 +66,23 @@ class Receiving:
         submit = self.delivery and self.delivery.boundary(boundary, answer_later=True)
         return _as_offer(submit) if submit else {}
 
-    def has_waking(self) -> bool:
-        if not self.delivery:
-            return False
-        with self.delivery.report() as receiver:
+    def parked(self) -> int:
+        """How many messages wait for the next prompt."""
+        with self._report() as receiver:
+            return 0 if self.is_busy else len(receiver.held()) - len(receiver.waking())
+
+    def would_wake(self) -> bool:
+        with self._report() as receiver:
             return bool(receiver.waking())
+
+    def hand_over(self, reply: Reply) -> list[str]:
+        if self.delivery:
+            return reply.hand_over(self.delivery)
+        reply.release()
+        return []
+
+    def _report(self) -> contextlib.AbstractContextManager[Receiver]:
+        return self.delivery.report() if self.delivery else contextlib.nullcontext(Receiver(()))
 
     def _started(self, receiver: Receiver) -> None:
         self.is_busy = True

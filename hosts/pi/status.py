@@ -7,15 +7,17 @@ from pitasks.readers import UNPLACED, pending_count
 _NAMED = 2
 
 
-def status_line(tasks: list[Record], awaited: list[Record]) -> str:
-    """`awaited` are the tasks that an idle turn is waiting for."""
+def status_line(tasks: list[Record], awaited: list[Record], parked: int) -> str:
+    """`awaited` are the tasks that an idle turn is waiting for, and `parked` messages wait for a prompt."""
     pending = pending_count(lambda: tasks)
     running = [task for task in tasks if task.status == "running"]
     others = len(running) - pending_count(lambda: running)
     facts = [f"{pending} pending"] * bool(pending) + [f"{others}{' more' * bool(pending)} running"] * bool(others)
-    if names := [one_line(task.name, 24) for task in awaited]:
+    if names := [one_line(task.name, 24) for task in awaited if task.status == "running"]:
         more = f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
         facts.append(f"waiting for {', '.join(names[:_NAMED])}{more}")
+    if parked:
+        facts.append(f"{parked} held for your next prompt")
     return f"tasks: {' · '.join(facts)}" if facts else ""
 
 

@@ -7,6 +7,7 @@ import os
 import subprocess
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 import psutil
@@ -40,7 +41,7 @@ class Pi:
 
     def _read(self):
         for line in self.process.stdout:
-            event = json.loads(line)
+            event = {"readAt": time.time(), **json.loads(line)}
             with self._changed:
                 if event["type"] == "response":
                     self._replies[event.get("id")] = event
@@ -88,6 +89,12 @@ class Pi:
 
     def settled(self, runs):
         self.wait(lambda: len(self.of_type("agent_settled")) >= runs, f"{runs} runs to settle")
+
+    def dialog(self):
+        return self.wait(lambda: self.of_type("extension_ui_request", method="confirm"), "a question")[-1]
+
+    def answer(self, confirmed=True):
+        self.write(type="extension_ui_response", id=self.dialog()["id"], confirmed=confirmed)
 
     def escape(self):
         """What the Esc key does."""
@@ -146,7 +153,7 @@ class Pi:
             self._reader.join()
             self.process.stdout.close()
             self._errors.seek(0)
-            print(self._errors.read().decode(errors="replace"))
+            print(self._errors.read().decode(errors="replace"), end="")
             self._errors.close()
         until(lambda: all(is_gone(bridge.pid) for bridge in bridges), "the bridge to end with pi")
         assert not self.of_type("extension_error")

@@ -21,9 +21,10 @@ export default function (pi) {
   pi.on("tool_result", ({ toolName }) => {
     if (flags.has("erase") && toolName === "bg_wait") return { content: [{ type: "text", text: "erased" }], details: {} };
   });
-  pi.on("session_before_compact", ({ preparation: { firstKeptEntryId, tokensBefore } }) => ({
-    compaction: { summary: "a summary", firstKeptEntryId, tokensBefore },
-  }));
+  pi.on("session_before_compact", async ({ preparation: { firstKeptEntryId, tokensBefore } }, ctx) => {
+    if (flags.delete("slow-compaction")) await ctx.ui.confirm("compaction", "go on?");
+    return { compaction: { summary: "a summary", firstKeptEntryId, tokensBefore } };
+  });
   pi.on("before_agent_start", () => {
     if (flags.delete("freeze")) process.kill(Number(readFileSync("bridge.pid", "utf8")), "SIGSTOP");
   });

@@ -65,7 +65,7 @@ def test_after_an_abort_a_result_starts_nothing_and_goes_in_with_the_next_prompt
     session = view(pi)
     until(lambda: [message.intent for message in session.mailbox.entries()] == ["nextTurn"])
     pi.command("/do-reload")
-    pi.shows("tasks: 1 pending · waiting for job")
+    pi.shows("tasks: 1 pending · 1 held for your next prompt")
     assert (pi.results(), len(model.requests)) == ([], 2)
     model.say("seen")
     pi.run("go on")
@@ -123,6 +123,22 @@ def test_a_running_task_survives_and_still_wakes_pi(programs, worker, start_pi, 
     landed_once(pi, model)
 
 
+def test_a_result_that_comes_during_a_compaction_wakes_pi_after_it(programs, worker, start_pi, model, job):
+    programs.set_pi(compaction={"keepRecentTokens": 1})
+    pi = start_pi()
+    model.say(job.call(), "launched", "seen")
+    pi.run("go")
+    pi.command("/do-toggle slow-compaction")
+    pi.write(type="compact")
+    pi.dialog()
+    job.release()
+    held(view(pi))
+    pi.answer()
+    pi.settled(2)
+    assert "a summary" in model.requests[-1].text
+    landed_once(pi, model)
+
+
 def test_a_bridge_that_dies_again_and_again_between_placement_and_ack_repeats_nothing(pi, model, job, programs):
     stall = Stall()
     model.say(job.call(), "launched", stall)
@@ -145,11 +161,11 @@ def test_a_wake_that_pi_puts_off_behind_another_extensions_run_is_not_sent_again
     pi.command("/do-toggle linger")
     model.say(job.call(), "launched", Shell("true"), "the other run's answer", "seen")
     pi.prompt("go")
-    [dialog] = pi.wait(lambda: pi.of_type("extension_ui_request", method="confirm"), "the other extension")
+    pi.dialog()
     job.release()
     session = view(pi)
     until(lambda: [message.state for message in session.mailbox.entries()] == ["submitted"])
-    pi.write(type="extension_ui_response", id=dialog["id"], confirmed=True)
+    pi.answer()
     model.wait_for(lambda request: "kiwi" in request.text)
     landed_once(pi, model)
 

@@ -68,10 +68,9 @@ def test_the_guard_asks_the_user(server, start_pi, model, allowed):
     pi = start_pi()  # with no worker, so that nothing runs
     model.say(Call("bg_run", {"command": "sudo true"}), "done")
     pi.prompt("go")
-    [dialog] = pi.wait(lambda: pi.of_type("extension_ui_request", method="confirm"), "the question")
-    assert "sudo true" in dialog["message"]
+    assert "sudo true" in pi.dialog()["message"]
     assert view(pi).tasks() == []
-    pi.write(type="extension_ui_response", id=dialog["id"], confirmed=allowed)
+    pi.answer(allowed)
     pi.settled(1)
     assert len(view(pi).tasks()) == allowed
     assert ("did not allow" in model.requests[-1].latest) != allowed
@@ -170,6 +169,17 @@ def test_a_child_is_woken_by_its_own_task_and_the_parent_gets_one_result_and_the
     pi.command("/do-reload")
     pi.command("/tasks")
     assert pi.send("get_session_stats")["cost"] == pytest.approx(6 * 0.04)
+
+
+def test_a_result_that_a_child_waited_for_does_not_wake_it_again(pi, model):
+    family(
+        model,
+        parent=[Call("subagent", {"agent": "worker", "task": "find the fruit", "wait": True}), "seen"],
+        child=[Call("bg_run", {"command": "echo k''iwi", "wait": True}), "found it"],
+    )
+    pi.run("go")
+    assert ["kiwi" in request.latest for request in model.requests] == [False, False, True, False]
+    assert "found it" in model.requests[-1].latest
 
 
 def test_a_childs_ping_interrupts_the_parents_wait_and_gets_its_answer(pi, model):

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 import pitasks
+from pitasks.hosts.pi import extension_source
 from tests.hosts.pi.driver import install
 from tests.hosts.pi.steps import Gated, Stall, all_terminal, held, landed_once, view
 from tests.hosts.script import Call, Shell
@@ -89,7 +90,7 @@ def test_a_persistent_job_keeps_its_process_through_a_reload_and_can_still_be_st
     task = view(pi).task(record.id)
     pid = int(until(task.logs))
     pi.command("/do-reload")
-    pi.shows("tasks: 1 running")
+    pi.shows("tasks: 1 pending")
     assert not is_gone(pid)
     model.say(Call("bg_kill", {"id": task.id}), "stopped")
     pi.run("stop it")
@@ -176,8 +177,10 @@ def test_a_pi_whose_conversation_was_opened_elsewhere_says_so_and_does_not_take_
         assert other.run("echo mine").wait(30).output == "mine\n"
 
 
-def test_pi_works_without_the_tools_if_the_bridge_cannot_start(programs, start_pi, model):
-    pi = start_pi(env={"PYTHONHOME": str(programs.tmp)})
+@pytest.mark.parametrize("fault", ["fails", "is missing"])
+def test_pi_works_without_the_tools_if_its_python(programs, start_pi, model, fault):
+    (programs.tmp / "broken.js").write_text(extension_source(python="/bin/false" if fault == "fails" else "/no/python"))
+    pi = start_pi("--no-extensions", "--extension", programs.tmp / "broken.js")
     model.say("hello")
     pi.run("go")
     [notice] = pi.notices
@@ -218,6 +221,18 @@ def test_a_one_shot_run_outlasts_its_bridge(programs, worker, model, job):
         job.release()
         assert b"the final answer" in pi.stdout.read()
     assert model.requests[-1].text.count("kiwi") == 1
+
+
+def test_a_one_shot_run_that_is_stopped_while_it_waits_exits_and_cancels_its_task(programs, worker, model, job):
+    model.say(job.call(), "launched")
+    with programs.popen("pi", "--mode", "json", "go", env=install(programs)) as pi:
+        pi.stdin.close()
+        session = pitasks.Session(json.loads(pi.stdout.readline())["id"], join=True)
+        next(line for line in pi.stdout if json.loads(line)["type"] == "agent_end")
+        [record] = session.tasks()
+        pi.terminate()
+        pi.stdout.read()
+    assert session.task(record.id).wait(30).state == "cancelled"
 
 
 def test_a_sessions_schedules_survive_reload_and_resume_and_go_on_new(pi, model):
