@@ -18,7 +18,7 @@ def _complete_name(ctx: click.Context, parameter: click.Parameter, typed: str) -
 
 @verb(
     "agent",
-    example="pitasks agent --wait worker 'Why does make test fail?'\ngit diff | pitasks agent --max-cost 0.50 reviewer -",
+    example="pitasks agent --wait worker 'Why do the tests fail?'\ngit diff | pitasks agent --max-cost 2 reviewer -",
 )
 @click.argument("agent", metavar="NAME", shell_complete=_complete_name)
 @click.argument("prompt")

@@ -51,9 +51,10 @@ class Conversation:
             self._lock = None
             self._turn.release()
 
-    def open(self, env: Mapping[str, str]) -> Saved | None:
+    def open(self, env: Mapping[bytes, bytes]) -> Saved | None:
         """What is saved now. `env` is the child's, which says where its program keeps things."""
-        self._claude_folder = Path(env.get("CLAUDE_CONFIG_DIR") or Path(env.get("HOME") or Path.home(), ".claude"))
+        home = env.get(b"HOME") or bytes(Path.home())
+        self._claude_folder = Path(os.fsdecode(env.get(b"CLAUDE_CONFIG_DIR") or home + b"/.claude"))
         return self._find()
 
     def remember(self, saved: Saved) -> None:

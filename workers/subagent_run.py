@@ -2,12 +2,6 @@
 
 import asyncio
 import os
-import shutil
-import sys
-from collections.abc import Mapping
-from functools import cache
-from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -21,23 +15,19 @@ from pitasks.broker.logs import Channel
 from pitasks.broker.records import Ending, Spec, State, Stop
 from pitasks.broker.states import Reason
 from pitasks.machine.output import one_line
-from pitasks.machine.spawn import MissingDirectory, shell_argv
 from pitasks.relay.mailbox import ack_commands
 from pitasks.relay.messages import Message
 from pitasks.workers.agent_files import AgentFiles
 from pitasks.workers.child_mail import ChildMail
+from pitasks.workers.child_setting import Environment, check_start, mark_as_child, setting_for
 from pitasks.workers.conversations import Conversation, Saved
 from pitasks.workers.run import Run
-from pitasks.workers.runners import RUNNERS, Runner, Setting
+from pitasks.workers.runners import RUNNERS, Runner
 
 if TYPE_CHECKING:
     from pitasks.workers.supervisor import Supervisor
 
-# How long a program that has answered gets to exit by itself.
-_EXIT_SECONDS = 2.0
 _RETRY_SECONDS = 1.0
-# They would make a child take itself for its parent's conversation.
-_PARENTS_OWN = (b"CLAUDECODE", b"CLAUDE_CODE_SESSION_ID", b"CLAUDE_CODE_ENTRYPOINT", b"CODEX_THREAD_ID")
 
 
 class SubagentRun(Run):
@@ -82,48 +72,20 @@ class SubagentRun(Run):
             plan.prompt = plan.prompt.replace(PREVIOUS, previous.result.output.rstrip("\n"))
             check_prompt(plan.prompt)
 
-    def command(self, environment: dict[bytes, bytes]) -> list[bytes]:
-        self._check_start(environment)
-        self._mark_as_child(environment)
-        names = (
-            {os.fsdecode(name): os.fsdecode(value) for name, value in environment.items()} if self.plan.saved else {}
-        )
-        resume, discard = self._open_conversation(names)
+    def command(self, environment: Environment) -> list[bytes]:
+        check_start(self.plan, self.cwd, environment)
+        mark_as_child(environment, self.plan, self._session, self.worker.options)
+        resume, discard = self._open_conversation(environment)
+        # A workspace is removed when the task ends, so the launcher's project is the better place.
         directory = self.spec.cwd if self.spec.machine == self.worker.plan.machine else self.cwd
         session = {"session": self.state.session, "incarnation": self.state.incarnation, "ownSession": self._session}
-        setting = Setting(
-            system_prompt_file=str(self._files.create(os.fsdecode(directory), self.plan.system_prompt, session)),
-            shell=os.fsdecode(shell_argv(b"", environment)[0]),
-            resume=resume,
-            discard=discard,
-            pi_extension=_pi_extension() if self.plan.runner == "pi" else None,
-            mcp_server=_mcp_server(self.plan.runner),
-            mcp_env=list(map(os.fsdecode, environment)) if self.plan.runner == "codex" else (),
-        )
+        system_prompt_file = self._files.create(os.fsdecode(directory), self.plan.system_prompt, session)
+        setting = setting_for(self.plan, environment, str(system_prompt_file))._replace(resume=resume, discard=discard)
         self._runner = runner = RUNNERS[self.plan.runner](self.plan, setting)
         environment.update((os.fsencode(name), os.fsencode(value)) for name, value in runner.env().items())
         return list(map(os.fsencode, runner.argv()))
 
-    def _check_start(self, environment: dict[bytes, bytes]) -> None:
-        try:
-            os.stat(self.cwd + b"/")
-        except OSError as error:
-            raise MissingDirectory(error.errno, error.strerror) from None
-        program = self.plan.runner
-        if program != "command" and not shutil.which(program.encode(), path=environment.get(b"PATH")):
-            raise Refused(f"`{program}` is not on the task's PATH; install it there, or choose another with --runner")
-
-    def _mark_as_child(self, environment: dict[bytes, bytes]) -> None:
-        for name in (*_PARENTS_OWN, b"PITASKS_INCARNATION"):
-            environment.pop(name, None)
-        environment[b"PI_SUBAGENT_CHILD"] = b"1"
-        environment[b"PITASKS_SESSION"] = self._session.encode()
-        if not self.worker.options.embedded:  # With its password, which a child needs to launch its own tasks.
-            environment[b"PITASKS_URL"] = os.fsencode(self.worker.options.address.url)
-        if self.plan.cost_limited:
-            environment[b"PITASKS_COST_LIMITED"] = b"1"
-
-    def _open_conversation(self, environment: Mapping[str, str]) -> tuple[str | None, str | None]:
+    def _open_conversation(self, environment: Environment) -> tuple[str | None, str | None]:
         """The program's id for the conversation to resume, and for the one to discard."""
         saved = self._conversation and self._conversation.open(environment)
         if self._conversation and saved and self.plan.fresh:
@@ -249,11 +211,11 @@ class SubagentRun(Run):
             runner.forget()
         self._write_input(runner)
         self.child.write(b"")
-        self._exit_timer = self.worker.loop.call_later(_EXIT_SECONDS, self.stop, Stop("completed"))
+        self._exit_timer = self.worker.loop.call_later(runner.exit_seconds, self.stop, Stop("completed"))
 
     def stop(self, stop: Stop, *, grace: float = 3.0) -> None:
         if self._has_reported and stop.reason != "lost":
-            stop, grace = Stop("completed"), 1.0
+            stop, grace = Stop("completed"), 0.2
         elif self._runner and self._is_working:
             self._runner.interrupt()  # Quicker than the signal, so that no further model call is made.
             self._write_input(self._runner)
@@ -277,7 +239,7 @@ class SubagentRun(Run):
 
     def _judge(self, runner: Runner, reason: Reason, ending: Ending) -> Reason:
         answer, dropped = runner.output()
-        if answer or (runner.has_events and self._has_reported) or reason == "completed" and not runner.has_events:
+        if answer or self._has_reported or not self.stopped:  # Else its progress is the only partial output.
             ending.output, ending.dropped_bytes = answer, dropped
         ending.usage, ending.denied = runner.full_usage(), runner.denied or None
         if self.stopped and self.stopped.reason != "completed":
@@ -285,9 +247,8 @@ class SubagentRun(Run):
         if stop := self._cost_stop(runner):  # The program stopped by itself at the limit.
             ending.kill_origin, ending.error = stop.origin, stop.why
             return stop.reason
-        if self.stopped:
+        if self.stopped:  # How we ended a program that had answered says nothing about its work.
             ending.exit_code = ending.signal = None
-            ending.note = one_line("; ".join([*self.notes, f"{self.plan.runner} did not exit, and was stopped"]), 1000)
         if not runner.has_events:
             ending.error = None if reason == "completed" else self._how_it_exited("its command", ending)
         elif runner.error or not self._has_reported:
@@ -308,14 +269,3 @@ class SubagentRun(Run):
             self._conversation.release()
         if self.child.pid:
             self.worker.send(store.close_child_session(self.id))
-
-
-def _pi_extension() -> str:
-    """By name, since hosts are a layer above workers."""
-    return str(import_module("pitasks.hosts.pi").child_extension())
-
-
-@cache
-def _mcp_server(runner: str) -> list[str] | None:
-    is_served = runner in ("claude", "codex") and find_spec("mcp")
-    return [sys.executable, "-P", "-m", "pitasks.hosts.mcp", runner] if is_served else None

@@ -1,14 +1,15 @@
 """The real programs as subagents, against the scripted model."""
 
 import os
+import re
 import threading
-import time
 
 import pytest
 
 import pitasks
 from pitasks import subagents
-from tests.hosts.programs import CONTEXT_WINDOW
+from pitasks.broker import keys, tasks
+from pitasks.broker.sessions import list_sessions
 from tests.hosts.script import Call, Error, Reply, Shell
 from tests.parts import is_gone, until
 
@@ -17,7 +18,7 @@ every_program = pytest.mark.parametrize("runner", ["pi", "claude", "codex"])
 
 
 @pytest.fixture
-def session(programs, server, start_worker, monkeypatch):
+def worker(programs, start_worker, monkeypatch):
     """A child gets its launcher's environment, so the test takes on the programs' scratch one."""
     for name in [name for name in os.environ if not name.startswith(("PITASKS_", "PYTEST_", "PYTHONPATH"))]:
         monkeypatch.delenv(name)
@@ -25,9 +26,7 @@ def session(programs, server, start_worker, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("IS_SANDBOX", "1")  # Else Claude Code refuses full permissions to root, as in a container.
     monkeypatch.chdir(programs.project)
-    start_worker()
-    with pitasks.Session() as opened:
-        yield opened
+    return start_worker()
 
 
 def define(programs, name, front="", body="Be brief."):
@@ -85,10 +84,10 @@ def test_a_kill_in_the_middle_of_a_tool_leaves_no_process_and_keeps_the_partial_
     runner, session, programs, model
 ):
     pids = programs.project / "pids"
-    line = f"setsid sleep 300 & echo $! $$ > {pids}.new; mv {pids}.new {pids}; sleep 300"
+    line = f"setsid sleep 300 & echo $! $$ > {pids}.new; mv {pids}.new {pids}; wait"
     model.say(Reply("half way", [Shell(line)]))
     task = session.agent("worker", "take your time", runner=runner, permissions="full")
-    until(pids.exists, timeout=60)
+    until(pids.exists, timeout=30)
     until(lambda: "half way" in task.result().output)
     task.kill("orchestrator")
     result = finished(task)
@@ -110,3 +109,192 @@ def test_a_saved_conversation_is_resumed_and_an_unsaved_one_is_not(runner, sessi
     assert ["remember kiwi" in request.text for request in model.requests] == [True, True, True, False]
     with pytest.raises(pitasks.BadInput, match="saved no conversation"):
         subagents.resume(session, plain.id, "go on")
+
+
+@every_program
+def test_input_steers_a_running_child(runner, session, programs, model):
+    go = programs.project / "go"
+    model.say(Shell(f"until [ -e {go} ]; do sleep 0.05; done"))
+    model.otherwise = lambda request: "turned left" if "turn left" in request.text else "went straight on"
+    task = session.agent("worker", "walk", runner=runner, permissions="full")
+    until(lambda: "until" in task.logs(), timeout=30)
+    task.input("turn left")
+    until(lambda: "steered: turn left" in task.logs())
+    go.touch()
+    assert finished(task).output == "turned left"
+    assert model.requests[-1].text.count("turn left") == 1
+
+
+@every_program
+def test_a_child_is_woken_by_its_own_task_and_reports_once_afterwards(runner, session, programs, model):
+    go = programs.project / "go"
+    model.say(Call("bg_run", {"command": f"until [ -e {go} ]; do sleep 0.05; done; echo in$((1))ner"}), "waiting")
+    model.say(lambda request: "heard it" if "in1ner" in request.latest else "deaf")
+    task = session.agent("worker", "launch something", runner=runner, permissions="full")
+    until(lambda: "waiting for its own tasks" in task.logs() or task.result().outcome, timeout=30)
+    assert task.result().state == "running", task.logs()
+    go.touch()
+    message = next(session.messages(timeout=30))
+    message.ack()
+    assert (message.type, message.result.state, message.result.output) == ("subagent_result", "completed", "heard it")
+    assert len(model.requests) == 3
+    assert not list(session.messages(timeout=0))
+    assert [one.id for one in list_sessions(session.broker)] == [session.id]
+
+
+@every_program
+def test_a_result_that_a_child_waits_for_is_not_also_sent_to_it(runner, session, server, programs, model):
+    go = programs.project / "go"
+    model.say(Call("bg_run", {"command": f"until [ -e {go} ]; do sleep 0.05; done; echo in$((1))ner"}))
+    model.say(Call("bg_wait"), "got it")
+    task = session.agent("worker", "launch and wait", runner=runner, permissions="full")
+    until(lambda: server.call("EXISTS", f"{keys.PINGABLE}child-{task.id}"), timeout=30)
+    go.touch()
+    assert finished(task).output == "got it"
+    assert [request.text.count("in1ner") for request in model.requests] == [0, 0, 1]
+
+
+@every_program
+def test_a_ping_interrupts_the_callers_wait_and_blocks_until_it_is_answered(runner, session, model):
+    model.say(Call("caller_ping", {"text": "red or green?"}), lambda request: f"chose {'teal' in request.latest}")
+    task = session.agent("worker", "ask me", runner=runner)
+    with session.waiting([task], pingable=True) as waiting:
+        assert not list(waiting.results(60)), task.logs()
+    ping = next(session.messages(timeout=5))
+    ping.ack()
+    assert (ping.type, ping.wake, "red or green?" in ping.text) == ("subagent_ping", True, True)
+    assert pitasks.async_task_result(ping.type, ping.details) is None
+    task.input("teal")
+    assert finished(task).output == "chose True"
+
+
+def test_a_cost_limit_stops_a_child_at_the_turn_that_reaches_it(session, model):
+    model.otherwise = lambda request: Reply(f"turn {len(model.requests)}", [Shell(f"sleep 1 # {len(model.requests)}")])
+    result = finished(session.agent("worker", "go on for ever", runner="pi", max_cost=0.10))
+    assert (result.state, result.output) == ("killed", "Killed by task system\nturn 3")
+    assert "cost limit of $0.1" in result.error
+    assert result.usage.cost == session.cost() == pytest.approx(0.12)
+    assert len(model.requests) == 3
+
+
+def test_a_cost_limit_stops_claude_code_too(session, model):
+    model.otherwise = lambda request: Reply("so far", [Shell(f"sleep 1 # {len(model.requests)}")], output_tokens=10_000)
+    result = finished(session.agent("worker", "go on for ever", runner="claude", permissions="full", max_cost=0.01))
+    assert (result.state, result.output) == ("killed", "Killed by task system\nso far")
+    assert result.usage.cost == session.cost() > 0.01
+    assert len(model.requests) == 1
+
+
+@pytest.mark.parametrize("detach", [False, True])
+def test_a_cost_limit_covers_the_whole_tree(detach, session, server, model):
+    def step(request):
+        if "spend" in request.messages[0].text:
+            return Reply("spending", [Shell(f"sleep 1 # {len(model.requests)}")])
+        return "waiting" if request.tool_results else Call("subagent", {"task": "spend", "detach": detach})
+
+    model.otherwise = step
+    task = session.agent("worker", "delegate", runner="pi", max_cost=0.19)
+    result = finished(task)
+    [child] = tasks.history(session.broker, f"child-{task.id}")
+    assert (result.state, result.kill_origin) == ("killed", "task-system")
+    assert session.task(child.id).wait(30).outcome.kind == "aborted"
+    assert 0.19 < session.cost() == pytest.approx(0.04 * len(model.requests))
+    assert len(model.requests) <= 6
+
+
+def test_a_model_with_no_price_is_never_called_under_a_cost_limit(session, programs, model):
+    path = programs.pi_dir / "models.json"
+    path.write_text(path.read_text().replace('"input": 30, "output": 100', '"input": 0, "output": 0'))
+    result = finished(session.agent("worker", "anything", runner="pi", max_cost=1))
+    assert (result.state, "knows no price" in result.error, model.requests) == ("failed", True, [])
+    model.say("free")
+    assert finished(session.agent("worker", "anything", runner="pi")).usage.cost is None
+
+
+@pytest.mark.parametrize("runner", ["pi", "claude"])
+def test_an_error_that_a_retry_mends_is_no_failure(runner, session, programs, model):
+    programs.set_pi(retry={"enabled": True, "baseDelayMs": 10})
+    model.say(Error("overloaded", 503), "mended")
+    result = finished(session.agent("worker", "try", runner=runner))
+    assert (result.state, result.output, result.error) == ("completed", "mended", None)
+
+
+def test_a_child_that_answers_and_never_exits_is_completed_and_reaped(session, programs, model):
+    (programs.pi_dir / "extensions").mkdir()
+    (programs.pi_dir / "extensions" / "stuck.js").write_text(
+        'import fs from "node:fs";\n'
+        'export default (pi) => pi.on("session_shutdown", () => {\n'
+        '  fs.writeFileSync("pid", String(process.pid));\n'
+        "  return new Promise(() => setInterval(() => {}, 1000));\n"
+        "});\n"
+    )
+    model.say("the answer")
+    result = finished(session.agent("worker", "a question", runner="pi"))
+    assert (result.state, result.output, result.exit_status) == ("completed", "the answer", 0)
+    assert is_gone(int((programs.project / "pid").read_text()))
+
+
+@every_program
+def test_a_program_that_dies_in_a_turn_has_failed(runner, session, worker, model):
+    over = threading.Event()
+    model.otherwise = lambda request: over.wait(60) and "too late"
+    task = session.agent("worker", "a question", runner=runner)
+    model.wait_for(bool)
+    for process in worker.loop.children(recursive=True):
+        process.kill()
+    result = finished(task)
+    over.set()
+    assert (result.state, result.signal) == ("failed", 9)
+    assert f"{runner} was ended by signal 9 before it had finished" in result.error
+
+
+@every_program
+def test_with_read_permissions_nothing_is_written(runner, session, programs, model):
+    model.say(Shell("touch written"), "tried")
+    result = finished(session.agent("worker", "write a file", runner=runner, permissions="read"))
+    assert (result.state, result.output) == ("completed", "tried")
+    assert not (programs.project / "written").exists()
+    assert not [tool for tool in model.requests[0].tools if tool.endswith(("bg_run", "subagent"))]
+    if runner != "codex":  # Its sandbox fails the command, which is no denial that it reports.
+        assert [call.lower() for call in result.denied] == ["bash touch written"]
+
+
+@pytest.mark.parametrize(("runner", "names"), [("pi", {"read", "grep"}), ("claude", {"Read", "Grep"})])
+def test_a_tool_list_is_all_that_the_model_is_offered(runner, names, session, programs, model):
+    model.otherwise = "fine"
+    for front in ("tools: Read, Grep", "tools: []", "disallowedTools: Bash"):
+        assert finished(session.agent(define(programs, "limited", front), "look", runner=runner)).ok
+    listed, none, all_but = (set(request.tools) - {"DeferredToolPlaceholder"} for request in model.requests)
+    assert (listed, none) == (names, set())
+    assert not [tool for tool in all_but if tool.lower().endswith(("bash", "bg_run", "subagent"))]
+    assert {"Read", "read"} & all_but
+
+
+@every_program
+def test_a_reviewer_keeps_its_conversation_within_a_review_until_it_is_too_full(runner, session, programs, model):
+    reviewer = define(programs, "code-reviewer-docs")
+
+    def review(state, cycle, reply="findings"):
+        subagents.set_review_state(session, state)
+        model.say(reply)
+        result = finished(session.agent(reviewer, f"cycle-{cycle}", runner=runner))
+        assert result.ok
+        return result.usage, re.findall(r"cycle-(\d)", model.requests[-1].text)
+
+    assert review("none", 1)[1] == ["1"]
+    assert review("has_findings", 2)[1] == ["1", "2"]
+    usage, remembered = review("needs_review", 3)
+    assert remembered == ["3"]
+    assert review("in_progress", 4, Reply("findings", input_tokens=int(usage.context_window * 0.81)))[1] == ["3", "4"]
+    assert review("in_progress", 5)[1] == ["5"]
+
+
+@every_program
+def test_runs_of_one_saved_conversation_take_turns_and_others_run_at_once(runner, session, model):
+    together = threading.Barrier(2, timeout=30)
+    model.otherwise = lambda request: "together" if "same" in request.text and together.wait() >= 0 else "in turn"
+    same = [session.agent("worker", "the same prompt", runner=runner) for _ in range(2)]
+    assert [finished(task).output for task in same] == ["together"] * 2
+    saved = [session.agent("worker", f"note-{number}", runner=runner, persist_session=True) for number in range(2)]
+    assert [finished(task).output for task in saved] == ["in turn"] * 2
+    assert re.findall(r"note-(\d)", model.requests[-1].text) == ["0", "1"]

@@ -1,0 +1,61 @@
+"""What a worker's machine gives a subagent: its environment, and the way to its tools."""
+
+import os
+import shutil
+import sys
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+
+from pitasks.agents.plan import Plan
+from pitasks.broker.errors import Refused
+from pitasks.machine.spawn import MissingDirectory, shell_argv
+from pitasks.workers.options import Options
+from pitasks.workers.runners import Setting
+
+Environment = dict[bytes, bytes]
+
+# They would make a child take itself for its parent's conversation.
+_PARENTS_OWN = (
+    b"PITASKS_INCARNATION",
+    b"CLAUDECODE",
+    b"CLAUDE_CODE_SESSION_ID",
+    b"CLAUDE_CODE_ENTRYPOINT",
+    b"CODEX_THREAD_ID",
+)
+
+
+def check_start(plan: Plan, cwd: bytes, environment: Environment) -> None:
+    """Before any file is made or any conversation deleted."""
+    try:
+        os.stat(cwd + b"/")
+    except OSError as error:
+        raise MissingDirectory(error.errno, error.strerror) from None
+    if plan.runner != "command" and not shutil.which(plan.runner.encode(), path=environment.get(b"PATH")):
+        raise Refused(f"`{plan.runner}` is not on the task's PATH; install it there, or choose another with --runner")
+
+
+def mark_as_child(environment: Environment, plan: Plan, session: str, options: Options) -> None:
+    for name in _PARENTS_OWN:
+        environment.pop(name, None)
+    environment[b"PI_SUBAGENT_CHILD"] = b"1"
+    environment[b"PITASKS_SESSION"] = session.encode()
+    if not options.embedded:  # With its password, which a child needs to launch its own tasks.
+        environment[b"PITASKS_URL"] = os.fsencode(options.address.url)
+    if plan.cost_limited:
+        environment[b"PITASKS_COST_LIMITED"] = b"1"
+
+
+def setting_for(plan: Plan, environment: Environment, system_prompt_file: str) -> Setting:
+    # Hosts are a layer above workers, so they are reached by name.
+    if plan.runner == "command":
+        return Setting(system_prompt_file, shell=os.fsdecode(shell_argv(b"", environment)[0]))
+    if plan.runner == "pi":
+        return Setting(system_prompt_file, pi_extension=import_module("pitasks.hosts.pi").child_extension())
+    server = [sys.executable, "-P", "-m", "pitasks.hosts.mcp", plan.runner] if _has_mcp() else None
+    return Setting(system_prompt_file, mcp_server=server, mcp_env=list(map(os.fsdecode, environment)))
+
+
+@cache
+def _has_mcp() -> bool:
+    return find_spec("mcp") is not None
