@@ -15,7 +15,7 @@ from pitasks.broker.sessions import list_sessions
 from pitasks.dashboard.rows import SessionRow, TaskRow, read_sessions, read_task_rows, task_row
 
 # However many tabs and scrapers ask, the broker is read no more often than this.
-_FRESH_SECONDS = 0.4
+FRESH_SECONDS = 0.4
 # A list can only be read whole, so a session with a huge one is read less often.
 _ENTRIES_PER_SECOND = 5000
 # How long, and how many, ended tasks and closed sessions stay in view after the broker stops listing them.
@@ -63,7 +63,7 @@ class Watch:
                     self._failure = None
                 except BrokerError as error:
                     self._failure = error
-                self._fresh_until = time.monotonic() + _FRESH_SECONDS
+                self._fresh_until = time.monotonic() + FRESH_SECONDS
             if self._failure:
                 raise self._failure.with_traceback(None)
             yield self
@@ -122,7 +122,7 @@ class Watch:
             self._replace(session)
             self._closed_at.pop(session.info.id, None)
             entries = session.info.listed + session.info.waiting
-            if entries > _ENTRIES_PER_SECOND * _FRESH_SECONDS:
+            if entries > _ENTRIES_PER_SECOND * FRESH_SECONDS:
                 self._rests_until[session.info.id] = time.monotonic() + entries / _ENTRIES_PER_SECOND
 
     def _may_differ(self, record: Record) -> bool:

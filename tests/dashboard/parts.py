@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import os
+import re
 import shutil
 import subprocess
 from typing import NamedTuple
@@ -66,6 +67,13 @@ def chromium():
     assert program, "this needs `chromium` on PATH"
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=_NO_NETWORK) as one:
         yield one
+
+
+def commands_run_by(server, action):
+    server.call("CONFIG", "RESETSTAT")
+    action()
+    counts = re.findall(r"cmdstat_([\w|]+):calls=(\d+)", server.call("INFO", "commandstats").decode())
+    return {name: int(count) for name, count in counts if name != "config|resetstat"}
 
 
 def when_running(task):

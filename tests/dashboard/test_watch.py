@@ -1,7 +1,5 @@
 """What the overview holds, and what it costs the broker to keep it fresh."""
 
-import re
-
 import pytest
 
 from pitasks import Session
@@ -11,7 +9,7 @@ from pitasks.dashboard import watch as watch_module
 from pitasks.dashboard.overview import overview
 from pitasks.dashboard.trees import Forest
 from pitasks.dashboard.watch import Watch
-from tests.dashboard.parts import report_cost, stuck_result, when_running
+from tests.dashboard.parts import commands_run_by, report_cost, stuck_result, when_running
 from tests.parts import BIN, until
 
 
@@ -33,13 +31,6 @@ def look(watch):
 
 def tree(session):
     return [(depth, task.name, task.state) for depth, task in session["tasks"]]
-
-
-def commands_run_by(server, action):
-    server.call("CONFIG", "RESETSTAT")
-    action()
-    counts = re.findall(r"cmdstat_([\w|]+):calls=(\d+)", server.call("INFO", "commandstats").decode())
-    return {name: int(count) for name, count in counts if name != "config|resetstat"}
 
 
 def test_a_refresh_scans_nothing_and_rereads_only_the_session_that_changed(server, watch):
