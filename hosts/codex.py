@@ -4,6 +4,7 @@ What is queued counts as the user's own words, and outlasts the program. So it i
 themselves ride along with the reply to the tool call that it asks for.
 """
 
+import contextlib
 import os
 import re
 import shutil
@@ -44,21 +45,17 @@ class CodexConversation(Conversation):
     def _keep_watch(self, delivery: Delivery) -> None:
         announced: set[str] = set()
         waking: set[str] = set()
-        try:
-            while not self.is_closed:
-                held_in_run = waking if self._turn == b"task_started" else set()
+        with contextlib.suppress(SessionEnded):
+            while self._codex and not self.is_closed:
+                held_in_run = waking - announced if self._turn == b"task_started" else set()
                 delivery.poll(_LOOK_SECONDS if waking - announced else 2)
                 with delivery.report() as receiver:
+                    if held_in_run and self._read_turn() == b"turn_aborted":
+                        receiver.run_ended(aborted=True)  # The user stopped the agent; these must not start it again.
                     waking = {message.id for message in receiver.waking()}
-                if not waking - announced or self._read_turn() == b"task_started":
-                    continue
-                if self._turn == b"turn_aborted":  # The user stopped the agent; these must not start it again.
-                    announced |= held_in_run
-                if waking - announced:
+                if waking - announced and self._read_turn() != b"task_started":
                     announced = waking
                     self._ring()
-        except SessionEnded:
-            return
 
     def _find_rollout(self) -> Tail | None:
         if self._rollout is None:

@@ -11,11 +11,12 @@ from pitasks.hosts.install.files import Edit, config_folder, section, server_arg
 
 # Codex gives a server only a few basic variables, and those that are named here.
 _PASSED = (
-    *("PITASKS_URL", "PITASKS_HOME", "PITASKS_ON", "PITASKS_MACHINE", "CODEX_HOME"),
+    *("PITASKS_URL", "PITASKS_HOME", "PITASKS_ON", "PITASKS_MACHINE", "PITASKS_TASK", "CODEX_HOME"),
     *("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_RUNTIME_DIR", "VIRTUAL_ENV"),
 )
-# Its default would cut a wait short after a minute.
-_LONGEST_CALL_SECONDS = 86400
+# The user may change these. Codex would start a turn without the tools of an optional server that takes over a second
+# to load, and cut a wait short after a minute.
+_DEFAULTS = {"required": True, "tool_timeout_sec": 86400}
 # From a header to its last setting. tomlkit would also remove the comments above the next table.
 _OUR_TABLES = re.compile(
     r"""(^\r?\n)?^[ \t]*\[mcp_servers\.["']?pitasks["']?[.\]].*\n?((\s*+\#.*+)*+\s*+[^\[].*\n?)*""", re.MULTILINE
@@ -34,7 +35,7 @@ def _with_server(text: str | None) -> str:
     command, *arguments = server_argv("codex")
     passed = section(server, "env_vars", [])
     wanted = {"command": command, "args": arguments, "env_vars": passed + [n for n in _PASSED if n not in passed]}
-    wanted["tool_timeout_sec"] = server.get("tool_timeout_sec", _LONGEST_CALL_SECONDS)
+    wanted |= {key: server.get(key, default) for key, default in _DEFAULTS.items()}
     changed = {key: value for key, value in wanted.items() if server.get(key) != value}
     server.update(changed)
 

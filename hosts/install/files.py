@@ -72,7 +72,10 @@ def json_edit(change: Callable[[dict[str, Any]], None]) -> Edit:
 
     def edit(text: str | None) -> str | None:
         source = text if text and text.strip() else "{}\n"
-        settings = json.loads(source)
+        try:
+            settings = json.loads(source)
+        except json.JSONDecodeError as error:
+            raise ValueError(f"it is not plain JSON, which has no comments or trailing commas ({error})") from None
         if not isinstance(settings, dict):
             raise ValueError("it does not hold a JSON object")
         change(settings)

@@ -1,6 +1,7 @@
 """`pitasks mcp`: the tools over MCP on stdin and stdout."""
 
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -48,8 +49,11 @@ def serve(host: str | None = None, *, url: str | None = None, session: str | Non
         for stopping in _STOPPING:
             signal.signal(stopping, leave)
 
+        gc.disable()  # Loading the SDK makes a great many objects, all of which stay.
         from pitasks.hosts.mcp.server import run
 
+        gc.freeze()
+        gc.enable()
         run(clients)
         leave()
 

@@ -58,6 +58,11 @@ class _Wire(io.TextIOWrapper):
         return length
 
 
+class _Flushed(anyio.AsyncFile[str]):
+    async def flush(self) -> None:
+        """`_Wire.write` has done it, which saves a second trip to a thread."""
+
+
 def run(clients: Clients) -> None:
     asyncio.run(_Handlers(clients).serve())
 
@@ -70,7 +75,7 @@ class _Handlers:
 
     async def serve(self) -> None:
         server = Server("pitasks", version=VERSION, on_list_tools=self._list, on_call_tool=self._call)
-        async with stdio_server(stdout=anyio.wrap_file(self._wire)) as streams:
+        async with stdio_server(stdout=_Flushed(self._wire)) as streams:
             await server.run(*streams, server.create_initialization_options())
 
     async def _list(self, context: Context, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
@@ -150,7 +155,7 @@ def _request(context: Context, params: types.CallToolRequestParams) -> Request:
         name=params.name,
         arguments=params.arguments or {},
         id=str(meta.get("claudecode/toolUseId") or meta.get("callId") or context.request_id),
-        cwd=_START_DIRECTORY,
+        cwd=os.getcwd(),
         can_ask=asks is not None and (asks.form is not None or asks.url is None) and not is_child(),
     )
 
@@ -169,6 +174,3 @@ def _has_agreed(consent: object) -> bool:
 
 def _result(answer: Answer) -> types.CallToolResult:
     return types.CallToolResult(content=[types.TextContent(text=answer.text)], is_error=answer.is_error)
-
-
-_START_DIRECTORY = os.getcwd()

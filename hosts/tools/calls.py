@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def is_child() -> bool:
     """Whether the host is a subagent that a worker started."""
-    return os.environ.get("PI_SUBAGENT_CHILD") == "1"
+    return os.environ.get("PI_SUBAGENT_CHILD") == "1" and "PITASKS_SESSION" in os.environ
 
 
 class Cancellation:

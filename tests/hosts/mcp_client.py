@@ -21,10 +21,8 @@ def ids_in(text):
 class McpClient:
     """`options` are the SDK client's."""
 
-    def __init__(self, cwd, env=None, **options):
-        server = StdioServerParameters(
-            command=str(BIN / "pitasks"), args=["mcp"], cwd=cwd, env={**os.environ, **(env or {})}
-        )
+    def __init__(self, cwd, env=None, argv=(str(BIN / "pitasks"), "mcp"), **options):
+        server = StdioServerParameters(command=argv[0], args=argv[1:], cwd=cwd, env={**os.environ, **(env or {})})
         self._client = Client(stdio_client(server, errlog=sys.__stderr__), **options)
         self._stack = contextlib.ExitStack()
 
