@@ -1,6 +1,7 @@
 """Where Redis is, and how to open a socket to it."""
 
 import socket
+import struct
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
@@ -59,6 +60,8 @@ class Address:
         if self.path is None:
             sock = socket.create_connection((self.host, self.port), CONNECT_SECONDS)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            # Closing drops what is unsent. Otherwise a launch that we had given up on would arrive after a partition.
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             return sock
         sock = socket.socket(socket.AF_UNIX)
         try:
@@ -111,6 +114,7 @@ class Address:
             ssl_certfile=certificate,
             ssl_keyfile=key,
             protocol=2,
+            driver_info=None,
             retry=Retry(NoBackoff(), 0),
             socket_connect_timeout=CONNECT_SECONDS,
             socket_timeout=REPLY_SECONDS,

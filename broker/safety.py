@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pitasks.broker import keys
 from pitasks.broker.address import Address
 from pitasks.broker.connection import Broker
-from pitasks.broker.errors import BrokerDown, BrokerError
+from pitasks.broker.errors import BrokerError
 from pitasks.broker.wire import Wire, explain
 
 _OLDEST_MAJOR_VERSION = 7
@@ -20,7 +20,7 @@ def unsafe_reasons(broker: Broker) -> list[str]:
     """Each is one line, with its fix after the last semicolon."""
     lines = broker.call("INFO", "server").splitlines() + broker.call("INFO", "memory").splitlines()
     info = dict(line.decode(errors="replace").split(":", 1) for line in lines if b":" in line)
-    return unfit_reasons(info) or _exposure(broker)
+    return unfit_reasons(info) or _exposure(broker.address)
 
 
 def refuse_if_unsafe(broker: Broker) -> None:
@@ -41,19 +41,16 @@ def unfit_reasons(info: Mapping[str, str]) -> list[str]:
     return reasons
 
 
-def _exposure(broker: Broker) -> list[str]:
-    address = broker.address
-    anyone_may_write = _takes_writes_without_login(address)
+def _exposure(address: Address) -> list[str]:
+    # The URL's password proves nothing: a server that needs none accepts any.
+    anonymous = copy.copy(address)
+    anonymous.username, anonymous.password, anonymous.db = None, None, 0
+    anyone_may_write = not str(_ask(anonymous, "DEL", keys.NOTHING)).startswith(("NOAUTH", "NOPERM"))
     if address.password and not anyone_may_write:
         return []
-    settings: dict[str, str] = {}
-    try:
-        flat = [word.decode() for word in broker.call("CONFIG", "GET", *_DOORS)]
-        settings = dict(zip(flat[::2], flat[1::2], strict=True))
-    except BrokerDown:
-        raise
-    except BrokerError:
-        pass
+    reply = _ask(anonymous if anyone_may_write else address, "CONFIG", "GET", *_DOORS)
+    flat = [word.decode() for word in reply] if isinstance(reply, list) else []
+    settings = dict(zip(flat[::2], flat[1::2], strict=True))
     if not anyone_may_write:  # Protected mode guards the default user only.
         settings.pop("protected-mode", None)
     has_certificate = address.uses_tls and address.options.get("ssl_certfile")
@@ -72,16 +69,13 @@ def listens_beyond_loopback(settings: Mapping[str, str]) -> bool:
     return not all(_is_loopback(host.removeprefix("-")) for host in settings["bind"].split())
 
 
-def _takes_writes_without_login(address: Address) -> bool:
-    # The URL's password proves nothing: a server that needs none accepts any.
-    anonymous = copy.copy(address)
-    anonymous.username, anonymous.password, anonymous.db = None, None, 0
+def _ask(address: Address, *command: str) -> object:
+    """The reply, even if that is an error."""
     try:
-        with contextlib.closing(Wire(anonymous)) as wire:
-            [reply] = wire.exchange([("DEL", keys.NOTHING)])
+        with contextlib.closing(Wire(address)) as wire:
+            return wire.exchange([command])[0]
     except OSError as error:
         raise explain(error, address) from error
-    return not str(reply).startswith(("NOAUTH", "NOPERM"))
 
 
 def _is_reached_by_loopback(address: Address) -> bool:

@@ -3,15 +3,6 @@ import pytest
 import pitasks
 from tests.faults.helpers import Job
 from tests.faults.proxy import Proxy
-from tests.parts import Server
-
-
-@pytest.fixture
-def server(home, monkeypatch):
-    """Unlike the usual one, it keeps every write that it has acknowledged when it is killed."""
-    with Server("--appendonly", "yes", "--appendfsync", "no") as started:
-        monkeypatch.setenv("PITASKS_URL", started.url)
-        yield started
 
 
 @pytest.fixture

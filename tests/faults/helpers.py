@@ -12,7 +12,10 @@ import psutil
 import pytest
 
 from pitasks.broker import fleet
+from pitasks.broker.embedded import bundled_server
 from tests.parts import BIN, is_gone, until
+
+ROOT = Path(__file__).parents[2]
 
 
 class Job:
@@ -88,6 +91,14 @@ def await_beats(server, worker, count):
     """Lets time pass as the worker counts it: a beat is a second, or a quarter of its lease if that is less."""
     first = info_of(server, worker).beat
     until(lambda: info_of(server, worker).beat >= first + count, "its beats")
+
+
+def wrapped_server(folder, prefix):
+    """A program for `Server` that starts the usual one under another command."""
+    program = folder / "wrapped-server"
+    program.write_text(f'#!/bin/sh\nexec {shlex.join([*prefix, bundled_server()])} "$@"\n')
+    program.chmod(0o700)
+    return program
 
 
 def refusal(url, *arguments, prefix=()):

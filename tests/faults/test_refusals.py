@@ -14,7 +14,7 @@ from pitasks.broker.connection import Broker
 from pitasks.broker.errors import BadInput, PitasksError
 from pitasks.broker.safety import listens_beyond_loopback, unfit_reasons, unsafe_reasons
 from tests import parts
-from tests.faults.helpers import await_beats, machine, needs, refusal
+from tests.faults.helpers import await_beats, machine, needs, refusal, wrapped_server
 from tests.parts import Server, Worker, until
 
 PASSWORD = "kiwi-Zq81-secret"
@@ -22,10 +22,7 @@ PASSWORD = "kiwi-Zq81-secret"
 
 def sealed_server(tmp_path, *settings):
     """A server in a network of its own, where it may listen on anything. We reach it by its unix socket."""
-    program = tmp_path / "sealed"
-    program.write_text(f'#!/bin/sh\nexec unshare -rn "{parts.bundled_server()}" "$@"\n')
-    program.chmod(0o700)
-    return Server("--port", 6379, *settings, program=program)
+    return Server("--port", 6379, *settings, program=wrapped_server(tmp_path, ["unshare", "-rn"]))
 
 
 @needs("unshare", "-rn", "true")

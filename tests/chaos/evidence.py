@@ -1,0 +1,123 @@
+"""What a chaos run leaves behind, and the checks on it.
+
+Tasks and clients write their own lines to append-only files. Of the broker, only outcomes and keys are asked.
+"""
+
+import contextlib
+import json
+import os
+from collections import Counter
+from dataclasses import dataclass
+
+import psutil
+
+from pitasks.broker import keys, tasks
+from tests.parts import is_gone
+
+MARKER = "CHAOS_RUN"
+# Each belongs to the broker as a whole, and has a bounded size.
+SHARED_KEYS = {keys.FORMAT, keys.SEQUENCE, keys.ENDED_LOGS, keys.ENDED_LOG_BYTES, keys.RQ_QUEUES}
+
+
+def note(path, **fields):
+    """One write, so a SIGKILL leaves the whole line or none of it."""
+    file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    os.write(file, json.dumps(fields).encode() + b"\n")
+    os.close(file)
+
+
+def lines(path):
+    return path.read_text().split("\n")[:-1] if path.exists() else []
+
+
+def notes(*paths):
+    return [json.loads(line) for path in paths for line in lines(path)]
+
+
+def processes_left(folder):
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.environ().get(MARKER) == str(folder) and not is_gone(process.pid):
+                found.append(process)
+    return found
+
+
+def keys_left(broker):
+    """For when every session is closed and every worker has left, so that nothing can own a key."""
+    names = [name.decode() for name in broker.call("KEYS", "*")]
+    lives = [life for batch in tasks.batches(names) for life in broker.pipeline([("TTL", name) for name in batch])]
+    return [name for name, life in zip(names, lives, strict=True) if life == -1 and name not in SHARED_KEYS]
+
+
+@dataclass
+class Evidence:
+    wanted: int
+    # By clients: each launch that was accepted, each result put in a transcript, and each incarnation's start.
+    accepted: list
+    placed: list
+    opened: list
+    # By tasks, as (number, task id, session, incarnation) when they start and (number, exit code) when they end.
+    runs: list
+    ends: list
+    results: dict
+    processes: list
+    keys: list
+
+    @classmethod
+    def gather(cls, folder, broker, wanted):
+        written = notes(*sorted(folder.glob("client-*.jsonl")))
+        accepted, placed, opened = (
+            [one for one in written if one["what"] == it] for it in ("accepted", "placed", "opened")
+        )
+        ids = [one["task"] for one in accepted]
+        results = {task: found and found.result for task, found in zip(ids, tasks.look(broker, ids), strict=True)}
+        runs, ends = ([tuple(line.split()) for line in lines(folder / name)] for name in ("runs", "ends"))
+        return cls(wanted, accepted, placed, opened, runs, ends, results, processes=[], keys=[])
+
+    def findings(self):
+        """For each promise, the cases that break it."""
+        return {
+            "no launch left unaccepted": sorted(set(range(self.wanted)) - {one["number"] for one in self.accepted}),
+            "no accepted task without an outcome": [
+                id for id, one in self.results.items() if not (one and one.outcome)
+            ],
+            "no command run twice": repeated(number for number, *_ in self.runs),
+            "no outcome that the task's own record contradicts": self._untrue(),
+            "no result placed twice": repeated(one["task"] for one in self.placed),
+            "no result placed in the wrong session": self._misplaced(),
+            "no result missing from a session that lived on": self._unplaced(),
+            "no process left": self.processes,
+            "no key left without an expiry or an owner": self.keys,
+        }
+
+    def _untrue(self):
+        ends, ran = dict(self.ends), {task for _, task, *_ in self.runs}
+        placed_as = {one["task"]: one["state"] for one in self.placed}
+        untrue = []
+        for launch in self.accepted:
+            task, number = launch["task"], str(launch["number"])
+            if not (result := self.results[task]) or not result.outcome:
+                continue
+            is_true = placed_as.get(task, result.state) == result.state
+            if result.state in ("completed", "failed"):
+                is_true &= task in ran and (str(result.exit_code), result.output) == (ends.get(number), f"{number}\n")
+                is_true &= result.ok == (result.exit_code == 0)
+            if not is_true:
+                untrue.append(task)
+        return untrue
+
+    def _misplaced(self):
+        # A task that never started wrote nothing, so there its launcher's word stands.
+        origin = {one["task"]: (one["session"], one["incarnation"]) for one in self.accepted}
+        origin |= {task: (session, incarnation) for _, task, session, incarnation in self.runs}
+        return [one["task"] for one in self.placed if origin.get(one["task"]) != (one["session"], one["incarnation"])]
+
+    def _unplaced(self):
+        last = {one["session"]: one["incarnation"] for one in self.opened}
+        owed = {one["task"] for one in self.accepted if one["incarnation"] == last[one["session"]]}
+        return sorted(owed - {one["task"] for one in self.placed})
+
+
+def repeated(values):
+    return [value for value, count in Counter(values).items() if count > 1]
