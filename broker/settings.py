@@ -66,7 +66,8 @@ def _parse(path: Path, text: str) -> Config:
     except msgspec.ValidationError as error:
         raise BadInput(f"bad setting in {path}: {error}; the keys are {', '.join(Config.__struct_fields__)}") from None
     except msgspec.DecodeError as error:
-        raise BadInput(f'{path} is not valid TOML: {error}; a line looks like url = "redis://host"') from None
+        fix = 'write lines such as url = "redis://host", with plain spaces and straight quotes'
+        raise BadInput(f"{path} is not valid TOML: {error}; {fix}") from None
 
 
 def setting(name: str, given: str | None = None) -> str | None:

@@ -1,6 +1,5 @@
 """`--wait`: stays with a task, so that it behaves like a command run here."""
 
-import contextlib
 import os
 import signal
 import sys
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from pitasks.broker import keys
-from pitasks.broker.errors import BrokerDown, PitasksError
+from pitasks.broker.errors import BrokerDown, PitasksError, Refused
 from pitasks.broker.identity import this_machine
 from pitasks.broker.records import Result, own_output
 from pitasks.cli.common import FAILED
@@ -38,16 +37,16 @@ class Stopper:
     def watch(self, task: "Task") -> None:
         self._task = task
         if self.signal:
-            self._stop()
+            self.stop()
 
     def _on_signal(self, number: int, frame: object) -> None:
         if self.signal:
             raise KeyboardInterrupt
         self.signal = number
         # A handler runs in the middle of whatever the main thread was doing, so it uses no lock or socket itself.
-        threading.Thread(target=self._stop, daemon=True).start()
+        threading.Thread(target=self.stop, daemon=True).start()
 
-    def _stop(self) -> None:
+    def stop(self) -> None:
         has_warned = False
         while self._task:
             try:
@@ -55,7 +54,7 @@ class Stopper:
                 return
             except PitasksError as error:
                 if not has_warned:
-                    note(f"{self._task.id} has not been stopped, and another Ctrl-C leaves it running: {error}")
+                    note(f"{self._task.id} has not been stopped, and runs on if you leave now: {error}")
                 has_warned = True
                 if not isinstance(error, BrokerDown):
                     return
@@ -67,7 +66,7 @@ def stay_with(start: Callable[[], "Task"], *, json: bool, stdin: bool) -> int:
     task = start()
     stopper.watch(task)
     if stdin:
-        threading.Thread(target=_forward_stdin, args=[task], daemon=True).start()
+        threading.Thread(target=_forward_stdin, args=[task, stopper], daemon=True).start()
     try:
         return _see_through(task, stopper, json)
     except PitasksError as error:
@@ -79,7 +78,7 @@ def _see_through(task: "Task", stopper: Stopper, json: bool) -> int:
         waiting.reserve()
         is_shell = task.record.kind == "shell-task"
         is_whole = _pass_output_on(task, stopper) if is_shell and not json else True
-        if not is_shell and sys.stderr and sys.stderr.isatty():
+        if not is_shell and sys.stderr.isatty():
             for text in task.follow():
                 click.secho(text, nl=False, err=True, dim=True)
         [result] = waiting.results()
@@ -108,7 +107,7 @@ def _pass_output_on(task: "Task", stopper: Stopper) -> bool:
             click.echo(chunk.data, nl=False, err=chunk.channel == "err")
     except BrokenPipeError:  # As in `| head`, which would have ended the command itself.
         stopper.signal = signal.SIGPIPE
-        stopper.watch(task)
+        stopper.stop()
     return is_whole
 
 
@@ -119,10 +118,16 @@ def _needs_explaining(result: Result) -> bool:
     return bool(is_elsewhere or not has_exited or result.error or result.note or result.denied)
 
 
-def _forward_stdin(task: "Task") -> None:
-    with contextlib.suppress(PitasksError, OSError):  # The task may end before our stdin does.
+def _forward_stdin(task: "Task", stopper: Stopper) -> None:
+    try:
         while data := os.read(0, 1 << 18):
             task.input(data)
             while task.session.broker.call("LLEN", keys.INPUT + task.id) >= _MOST_UNREAD_INPUTS:
                 time.sleep(0.01)
         task.close_input()
+    except Refused:  # It ended before our stdin did.
+        pass
+    except (PitasksError, OSError) as error:
+        # Left alone it would wait for ever, and with its stdin closed it would take a part for the whole.
+        note(f"can't pass stdin on to {task.id}, so it is being stopped: {error}")
+        stopper.stop()

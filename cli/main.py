@@ -104,12 +104,13 @@ def root() -> None:
 
 def main() -> NoReturn:
     gc.set_threshold(30_000)  # Imports make many objects and no garbage.
-    for stream in (sys.stdout, sys.stderr):
-        if stream:
-            stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # It is closed, and the broker's socket would take its number.
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     code = _run()
     try:
-        print(end="", flush=True)
+        sys.stdout.flush()
     except OSError:  # Output that can't be written is dropped, or Python would complain of it at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     gc.freeze()  # Spares the collections at exit, which take a sixth of a quick command's time.
@@ -135,6 +136,8 @@ def _run() -> int:
     except Exception as error:
         if os.environ.get("PITASKS_DEBUG"):
             raise
+        if isinstance(error, OSError) and error.strerror:
+            return _report(f"{error.filename}: {error.strerror}" if error.filename else error.strerror, FAILED)
         return _report(f"{type(error).__name__}: {error}; PITASKS_DEBUG=1 shows where", FAILED)
 
 

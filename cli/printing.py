@@ -109,7 +109,7 @@ def _length(text: str) -> int:
 
 
 def is_terminal() -> bool:
-    return bool(sys.stdout) and sys.stdout.isatty()
+    return sys.stdout.isatty()
 
 
 def terminal_width() -> int | None:

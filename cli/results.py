@@ -1,7 +1,8 @@
 """How tasks and their results look on the command line."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 import click
 
@@ -13,6 +14,7 @@ from pitasks.cli.printing import Styled, is_terminal, note, say
 from pitasks.relay.messages import headline, result_text
 from pitasks.relay.waiting import Waiting
 
+T = TypeVar("T")
 _COLOURS = {"queued": "yellow", "running": "cyan", "completed": "green", "killed": "magenta", "cancelled": "magenta"}
 
 
@@ -40,6 +42,17 @@ def print_result(result: Result) -> None:
     click.secho(headline(result), fg=state_cell(result).colour, bold=True)
     if output := own_output(result).strip("\n"):
         say(output)
+
+
+def print_then_acknowledge(items: list[T], show: Callable[[T], None], ack: Callable[[list[T]], object]) -> None:
+    """One round trip for them all. If a write fails, only those before it are acknowledged."""
+    printed = []
+    try:
+        for item in items:
+            show(item)
+            printed.append(item)
+    finally:
+        ack(printed)
 
 
 def as_placed(waiting: Waiting, result: Result) -> Result:

@@ -21,7 +21,7 @@ from pitasks.cli.common import (
 )
 from pitasks.cli.live import live
 from pitasks.cli.printing import is_terminal, note, print_json, table
-from pitasks.cli.results import as_placed, note_unserved, print_result, run_time, state_cell
+from pitasks.cli.results import as_placed, note_unserved, print_result, print_then_acknowledge, run_time, state_cell
 from pitasks.relay.waiting import Waiting
 
 _BAR_WIDTH = 24
@@ -54,7 +54,7 @@ def command(ids: tuple[str, ...], just_one: bool, timeout: str | None, json: boo
                 taken = arrived[:1] if just_one else arrived
                 results.update((result.id, as_placed(waiting, result)) for result in taken)
                 if not json:
-                    _print_and_acknowledge(waiting, taken)
+                    print_then_acknowledge(taken, print_result, waiting.ack)
                 if just_one:
                     break
         except TimeoutError as error:
@@ -69,16 +69,6 @@ def command(ids: tuple[str, ...], just_one: bool, timeout: str | None, json: boo
         note("no results are owed to this session")
     code = next((result.exit_status for result in ended if not result.ok), 0)
     click.get_current_context().exit(WAIT_TIMED_OUT if gave_up else code)
-
-
-def _print_and_acknowledge(waiting: Waiting, results: list[Result]) -> None:
-    printed = []
-    try:
-        for result in results:
-            print_result(result)
-            printed.append(result)
-    finally:
-        waiting.ack(printed)
 
 
 def _records(broker: Broker, ids: list[str]) -> list[Record]:

@@ -90,6 +90,14 @@ def test_inbox_prints_each_message_once(worker, joined):
     assert (ok("inbox"), {one.status for one in joined.tasks()}) == ("", {"terminal"})
 
 
+def test_inboxes_that_run_together_share_many_messages_with_none_twice(worker, joined):
+    tasks = [joined.run("true") for _ in range(200)]
+    await_end(*tasks)
+    with started("inbox") as first, started("inbox") as second:
+        printed = first.stdout.read() + second.stdout.read()
+    assert {printed.count(task.id) for task in tasks} == {1}
+
+
 @pytest.mark.parametrize("arguments", [["inbox"], ["inbox", "--json"], ["wait"], ["wait", "--json"]])
 def test_a_result_that_could_not_be_written_is_not_acknowledged(worker, joined, arguments):
     await_end(task := joined.run("true"))

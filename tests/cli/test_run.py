@@ -166,6 +166,13 @@ def test_stdin_is_empty_unless_asked_for_and_then_is_ours(worker):
     assert ok("run", "--wait", "--stdin", "--", "wc -c", input="x" * 5_000_000).strip() == "5000000"
 
 
+def test_a_closed_stdin_is_empty_and_one_that_cannot_be_read_stops_the_task(worker, tmp_path):
+    assert ok("run", "--wait", "--stdin", "--", "wc -c", preexec_fn=lambda: os.close(0)).strip() == "0"
+    with (tmp_path / "write-only").open("w") as unreadable:
+        done = pitasks("run", "--wait", "--stdin", "--", "wc -c", stdin=unreadable)
+    assert (done.returncode != 0, done.stdout, "can't pass stdin on" in done.stderr) == (True, "", True)
+
+
 def test_an_endless_stdin_that_the_task_does_not_read_is_held_back(worker):
     sizes = []
     with (
