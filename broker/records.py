@@ -102,7 +102,7 @@ class Result(Record, kw_only=True):
             return 124
         if self.signal and reason != "lost":
             return 128 + self.signal
-        if reason == "lost" or self.exit_code is None:
+        if reason == "lost" or (self.exit_code is None and not (reason == "failed" and self.usage)):
             return 125
         return self.exit_code or (1 if reason == "failed" else 143)
 

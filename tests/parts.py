@@ -154,7 +154,8 @@ class Worker:
             self.process.wait(10)
         self.process.kill()
         self.process.wait()
-        print(self.log, file=sys.stderr)
+        if "PYTEST_CURRENT_TEST" in os.environ:  # It is shown if the test fails.
+            print(self.log, file=sys.stderr)
         self.log_file.close()
 
     def __enter__(self):
