@@ -73,6 +73,10 @@ def take_conversation(conversation: str, queue: str, *, fresh: bool) -> Command:
     return ("SET", keys.HOLDER + conversation, queue, "PX", limits.RETENTION_MS, "GET", *(() if fresh else ("NX",)))
 
 
+def give_up_conversation(conversation: str) -> Command:
+    return ("DEL", keys.HOLDER + conversation)
+
+
 def set_resumable(broker: Broker, task_id: str, how: Resumable) -> None:
     broker.call("SET", keys.RESUMABLE + task_id, msgspec.msgpack.encode(how), "PX", limits.RETENTION_MS)
 

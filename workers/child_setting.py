@@ -2,10 +2,7 @@
 
 import os
 import shutil
-import sys
-from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
 
 from pitasks.agents.plan import Plan
 from pitasks.broker.errors import Refused
@@ -52,10 +49,5 @@ def setting_for(plan: Plan, environment: Environment, system_prompt_file: str) -
         return Setting(system_prompt_file, shell=os.fsdecode(shell_argv(b"", environment)[0]))
     if plan.runner == "pi":
         return Setting(system_prompt_file, pi_extension=import_module("pitasks.hosts.pi").child_extension())
-    server = [sys.executable, "-P", "-m", "pitasks.hosts.mcp", plan.runner] if _has_mcp() else None
+    server = import_module("pitasks.hosts.mcp.child").child_server(plan.runner)
     return Setting(system_prompt_file, mcp_server=server, mcp_env=list(map(os.fsdecode, environment)))
-
-
-@cache
-def _has_mcp() -> bool:
-    return find_spec("mcp") is not None

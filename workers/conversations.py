@@ -55,7 +55,7 @@ class Conversation:
         """What is saved now. `env` is the child's, which says where its program keeps things."""
         home = env.get(b"HOME") or bytes(Path.home())
         self._claude_folder = Path(os.fsdecode(env.get(b"CLAUDE_CONFIG_DIR") or home + b"/.claude"))
-        return self._find()
+        return self.find()
 
     def remember(self, saved: Saved) -> None:
         if saved != self._remembered:
@@ -64,11 +64,11 @@ class Conversation:
                 self._path.write_bytes(msgspec.json.encode(saved))
 
     def delete(self) -> None:
-        if saved := self._find():
+        if saved := self.find():
             Path(saved.file).unlink(missing_ok=True)
         self._path.unlink(missing_ok=True)
 
-    def _find(self) -> Saved | None:
+    def find(self) -> Saved | None:
         if self._runner == "claude":  # It names no file, and refuses a new conversation under an id that has one.
             files = self._claude_folder.glob(f"projects/*/{self._id}.jsonl")
             return next((Saved(self._id, str(file)) for file in files), None)

@@ -39,6 +39,7 @@ class SubagentRun(Run):
         self._session = store.child_session(self.id)
         self._files = AgentFiles(worker.options.folder("subagents") / self.id)
         self._conversation = Conversation(plan.conversation, plan.runner) if plan.saved else None
+        self._is_new_holder = False
         self._runner: Runner | None = None
         self._mail: ChildMail | None = None
         self._unplaced: list[str] = []
@@ -65,6 +66,7 @@ class SubagentRun(Run):
         plan, queue = self.plan, self.worker.plan.queues[0]
         if plan.saved:
             holder = await self.worker.call(store.take_conversation(plan.conversation, queue, fresh=plan.fresh))
+            self._is_new_holder |= holder is None
             if holder and holder.decode() != queue and not plan.fresh:
                 raise Refused("another machine has just saved this conversation; launch it again, and it runs there")
         if plan.previous:
@@ -266,6 +268,9 @@ class SubagentRun(Run):
         if self._mail:
             self._mail.close()
         if self._conversation:
+            # A machine that has saved nothing must not draw the next launch to itself.
+            if not self._conversation.find() if self.child.pid else self._is_new_holder:
+                self.worker.send(store.give_up_conversation(self.plan.conversation))
             self._conversation.release()
         if self.child.pid:
             self.worker.send(store.close_child_session(self.id))

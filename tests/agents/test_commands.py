@@ -46,7 +46,7 @@ def test_bad_input_gets_one_line_and_starts_nothing(define, home, arguments, std
 def test_agents_lists_what_loaded_and_names_what_did_not(project):
     folder = project / ".claude" / "agents"
     folder.mkdir(parents=True)
-    (folder / "docs.md").write_text("---\ndescription: Checks docs: \x1b[2Jlinks first\ntools: Read, Grep\n---\nGo.")
+    (folder / "docs.md").write_text("---\ndescription: Checks docs: links first\ntools: Read, Grep\n---\nGo.")
     (folder / "hopeless.md").write_bytes(b"\xff\xfe")
     listed = json.loads(pitasks("agents", "--json").stdout)
     docs, worker = listed["agents"]

@@ -2,14 +2,17 @@
 
 import os
 import re
+import subprocess
 import threading
 
 import pytest
 
 import pitasks
 from pitasks import subagents
+from pitasks.agents.dispatch import Parent
 from pitasks.broker import keys, tasks
 from pitasks.broker.sessions import list_sessions
+from pitasks.subagents import Step
 from tests.hosts.script import Call, Error, Reply, Shell
 from tests.parts import is_gone, until
 
@@ -298,3 +301,82 @@ def test_runs_of_one_saved_conversation_take_turns_and_others_run_at_once(runner
     saved = [session.agent("worker", f"note-{number}", runner=runner, persist_session=True) for number in range(2)]
     assert [finished(task).output for task in saved] == ["in turn"] * 2
     assert re.findall(r"note-(\d)", model.requests[-1].text) == ["0", "1"]
+
+
+@pytest.mark.parametrize("runner", ["claude", "codex"])
+def test_a_later_child_starts_the_mcp_server_only_when_it_calls_a_tool(runner, session, worker, model):
+    def servers(request):
+        commands = [process.cmdline() for process in worker.loop.children(recursive=True) if not is_gone(process.pid)]
+        counts.append(sum("pitasks.hosts.mcp" in words[:4] for words in commands))
+        return "counted" if "say-so" in request.text or request.tool_results else Call("bg_status")
+
+    counts = []
+    model.otherwise = servers
+    for prompt in ("say-so", "call a tool"):
+        assert finished(session.agent("worker", prompt, runner=runner)).denied is None
+    assert counts == [1, 0, 1]
+    assert model.requests[0].body["tools"] == model.requests[1].body["tools"]
+    assert "has no tasks" in model.requests[2].tool_results[0]
+
+
+def test_claude_code_does_not_report_while_a_subagent_of_its_own_is_at_work(session, model):
+    def step(request):
+        if "outer-job" not in request.text:
+            return "inner-answer" if request.tool_results else Shell("sleep 3")
+        if request.tool_results:
+            return "heard it" if "inner-answer" in request.text else "still waiting"
+        return Call("Agent", {"description": "a job", "prompt": "inner-job", "subagent_type": "Explore"})
+
+    model.otherwise = step
+    assert finished(session.agent("worker", "outer-job", runner="claude", permissions="full")).output == "heard it"
+
+
+def test_an_outage_loses_neither_a_childs_wake_nor_its_cost(session, server, programs, model):
+    def after_the_server_has_died(request):
+        server.kill()
+        (programs.project / "go").touch()
+        return "waiting"
+
+    model.say(Call("bg_run", {"command": "until [ -e go ]; do sleep 0.05; done; echo in$((1))ner"}))
+    model.say(after_the_server_has_died, lambda request: "heard it" if "in1ner" in request.latest else "deaf")
+    task = session.agent("worker", "launch something", runner="pi")
+    log = programs.project / ".pi" / "tmp" / f"worker-{task.id}" / "output.log"
+    until(lambda: log.exists() and "\nwaiting\n" in log.read_text())
+    server.start()
+    assert finished(task).output == "heard it"
+    assert session.cost() == pytest.approx(0.12)
+
+
+def test_a_saved_conversation_draws_the_next_run_to_the_machine_that_holds_it(session, start_worker, programs, model):
+    start_worker("bare", env={"PITASKS_MACHINE": "bare", "PATH": "/nowhere"})
+    start_worker("big", "--pass-env", "PI_OFFLINE", env={"PITASKS_MACHINE": "big"})
+    model.otherwise = "fine"
+    results = [
+        finished(session.agent("worker", f"note-{number}", runner="pi", persist_session=True, on=on))
+        for number, on in enumerate(["bare", "big", None])
+    ]
+    assert [(one.host, one.state) for one in results] == [("bare", "failed"), *[("big", "completed")] * 2]
+    assert re.findall(r"note-(\d)", model.requests[-1].text) == ["1", "2"]
+
+
+def test_a_launch_that_must_be_async_from_an_acpx_parent_runs_on_the_sidecar_or_is_skipped(session, home, model):
+    def delegate(**options):
+        return subagents.delegate(session, [Step("worker", "go")], parent=Parent("pi", "acpx-scripted", "x"), **options)
+
+    model.otherwise = "fine"
+    skipped = delegate(fire_and_forget=True)
+    assert (skipped.tasks, skipped.note.startswith("Skipped")) == ([], True)
+    (home / "config.toml").write_text('internal_operations_provider = "scripted"\ninternal_operations_model = "other"')
+    coerced, on_sidecar = delegate(), delegate(fire_and_forget=True)
+    assert (coerced.sync, on_sidecar.sync) == (True, False)
+    assert [finished(one.tasks[0]).usage.model for one in (coerced, on_sidecar)] == ["scripted", "other"]
+
+
+def test_a_child_in_a_workspace_may_edit_and_its_change_comes_back_as_a_patch(session, programs, model):
+    subprocess.run(["git", "init", "-q"], check=True)
+    (programs.project / "old.txt").write_text("old")
+    model.say(Call("write", {"path": "new.txt", "content": "kiwi"}), "written")
+    task = session.agent("worker", "write a file", runner="pi", workspace=True)
+    assert finished(task).ok
+    assert not (programs.project / "new.txt").exists()
+    assert task.apply() == {"new.txt": "A"}

@@ -48,7 +48,8 @@ class Claude(Runner):
         ]
 
     def env(self) -> dict[str, str]:
-        env = {"CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1"} if self.plan.skip_project_settings else {}
+        env = {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1"}  # it would seem settled while its own still ran
+        env |= {"CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1"} if self.plan.skip_project_settings else {}
         return env | ({"MAX_THINKING_TOKENS": "0"} if self.plan.thinking in ("off", "none") else {})
 
     def _tool_options(self) -> list[str]:
