@@ -11,6 +11,8 @@ from pathlib import Path
 
 import msgspec
 
+from pitasks.broker.errors import BadInput
+
 
 class Machine(msgspec.Struct, frozen=True):
     """One account on one machine."""
@@ -107,7 +109,10 @@ def _pid_namespace() -> str:
 
 def project_root(directory: str | os.PathLike[str] | None = None) -> Path:
     """The git root above a directory, else the directory."""
-    start = Path(directory or ".").resolve()
+    try:
+        start = Path(directory or ".").resolve()
+    except FileNotFoundError:
+        raise BadInput("the current directory no longer exists; move to another, or give --session") from None
     return next((folder for folder in (start, *start.parents) if (folder / ".git").exists()), start)
 
 

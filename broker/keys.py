@@ -1,6 +1,6 @@
 """Every key that pitasks uses. A name that ends in `:` takes the suffix in its comment.
 
-The Lua scripts see each of these names as a constant.
+In a Lua script each of these names stands for its value.
 """
 
 FORMAT = "pitasks:format"  # string: the stored format's version

@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+import re
 from functools import cache, cached_property
+from pathlib import Path
 from typing import TypeAlias
 
 from pitasks.broker import keys, limits, states
@@ -11,19 +13,23 @@ from pitasks.broker.version import FORMAT
 Argument: TypeAlias = str | bytes | int | float
 
 _FOLDER = os.path.join(os.path.dirname(__file__), "lua")
+# An upper-case name, unless it is quoted as Redis's commands are.
+_CONSTANT = re.compile(r"[A-Z](?<!['\w].)[A-Z_]+")
 
 
 class Script:
-    """`lua/<name>.lua`. A line `-- uses: a b` in it brings in `lua/lib/a.lua` and `lua/lib/b.lua`."""
+    """`lua/<name>.lua`. A line `-- uses: a b` in it stands for `lua/lib/a.lua` and `lua/lib/b.lua`.
+
+    Redis makes each of a script's functions anew at every call, so a library that only a rare branch needs is named
+    inside that branch.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
 
     @cached_property
     def source(self) -> str:
-        included = dict.fromkeys(["lib/base", *_with_libraries(self.name)])
-        body = "\n".join(map(_read, included))
-        return "".join(f"local {name} = {_lua(value)}\n" for name, value in _constants().items() if name in body) + body
+        return _read("lib/base") + _with_libraries(self.name, set())
 
     @cached_property
     def sha(self) -> str:
@@ -45,15 +51,33 @@ def for_the_wire(command: Command, loaded: set[Script]) -> tuple[Argument, ...]:
     return ("EVAL", script.source, 0, *command[1:])  # type: ignore[arg-type]
 
 
-def _with_libraries(name: str) -> list[str]:
-    libraries = _read(name).partition("-- uses: ")[2].partition("\n")[0].split()
-    return [*(needed for library in libraries for needed in _with_libraries(f"lib/{library}")), name]
+def _with_libraries(name: str, included: set[str]) -> str:
+    text, *rest = _read(name).split("-- uses: ")
+    for part in rest:
+        libraries, _, after = part.partition("\n")
+        for library in libraries.split():
+            if library not in included:
+                included.add(library)
+                text += _with_libraries(f"lib/{library}", included)
+        text += after
+    return text
+
+
+def read_all() -> None:
+    """For a process that may outlive an upgrade, which replaces the files under it."""
+    for path in Path(_FOLDER).rglob("*.lua"):
+        _read(str(path.relative_to(_FOLDER).with_suffix("")))
 
 
 @cache
 def _read(name: str) -> str:
     with open(os.path.join(_FOLDER, f"{name}.lua"), encoding="utf-8") as file:
-        return file.read()
+        return _CONSTANT.sub(_with_value, file.read())
+
+
+def _with_value(name: re.Match[str]) -> str:
+    value = _constants().get(name[0])
+    return name[0] if value is None else _lua(value)
 
 
 @cache

@@ -1,4 +1,4 @@
--- uses: fence settle
+-- uses: fence tasks
 -- Creates a task and enqueues its RQ job. Returns its record, and whether a worker serves its queue.
 -- After the named arguments come the job's fields, as RQ wants them.
 local incarnation, role, info, state, spec, about, env, after, key, fingerprint = unpack(ARGV, 1, 10)
@@ -105,6 +105,7 @@ call('HSET', TASK .. task.id, 'state', encode(task), 'spec', spec, 'about', abou
 if env ~= '' then call('HSET', TASK .. task.id, 'env', env) end
 publish(task)
 if failed then
+  -- uses: settle
   cancel(task.id, 'its prerequisite ' .. failed.id .. ' ended as ' .. failed.reason)
   carry_out_stops()
   task = load(task.id)

@@ -75,7 +75,7 @@ local function leave_its_place(task, reason)
     call('SREM', HELD .. task.worker, task.id)
     if not task.children then count_slot(task, -1) end
     call('ZREM', RQ_STARTED .. task.queue, task.id .. ':' .. task.worker)
-    job_status = reason == 'completed' and 'finished' or OUTCOME_KIND[reason] == 'aborted' and 'stopped' or 'failed'
+    job_status = reason == 'completed' and 'finished' or outcome_kind[reason] == 'aborted' and 'stopped' or 'failed'
   end
   -- Here and not in a worker's batch, since a task can end with no worker, or with one that dies a moment later.
   call('HSET', RQ_JOB .. task.id, 'status', job_status)

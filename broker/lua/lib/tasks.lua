@@ -1,4 +1,6 @@
 -- A task's state, its record, and its place in its session's list.
+local transitions, status, outcome_kind = TRANSITIONS, STATUS, OUTCOME_KIND
+
 local function load(id)
   local stored = call('HGET', TASK .. id, 'state')
   return stored and decode(stored)
@@ -7,13 +9,13 @@ end
 local function save(task) call('HSET', TASK .. task.id, 'state', encode(task)) end
 
 local function move(task, event)
-  task.phase = TRANSITIONS[task.phase][event] or error('a ' .. task.phase .. ' task cannot ' .. event)
+  task.phase = transitions[task.phase][event] or error('a ' .. task.phase .. ' task cannot ' .. event)
 end
 
 -- The record, still open for more fields. Its fixed part and all text were encoded by Python.
 local function open_record(task)
-  local outcome = task.reason and ('{"kind":"' .. OUTCOME_KIND[task.reason] .. '","reason":"' .. task.reason .. '"}')
-  return task.head .. ',"status":"' .. STATUS[task.phase] .. '","outcome":' .. (outcome or 'null')
+  local outcome = task.reason and ('{"kind":"' .. outcome_kind[task.reason] .. '","reason":"' .. task.reason .. '"}')
+  return task.head .. ',"status":"' .. status[task.phase] .. '","outcome":' .. (outcome or 'null')
     .. ',"seq":' .. task.seq .. ',"host":' .. (task.host or 'null') .. ',"createdAt":' .. task.createdAt
     .. ',"startedAt":' .. (task.startedAt or 'null') .. ',"endedAt":' .. (task.endedAt or 'null')
 end
