@@ -8,10 +8,10 @@ import msgspec
 
 from pitasks.broker import fleet, limits, tasks
 from pitasks.broker.connection import Broker
-from pitasks.broker.errors import BrokerError
+from pitasks.broker.errors import BrokerDown, BrokerError
 from pitasks.broker.identity import this_machine
 from pitasks.broker.logs import Channel
-from pitasks.broker.records import Ending
+from pitasks.broker.records import Ending, Usage
 from pitasks.machine.logfile import log_prefix, read_log, sizes_on_disk
 from pitasks.machine.output import excerpt
 from pitasks.workers.journal import Entry, Finished, Started, abandoned_journals, delete_journal
@@ -19,6 +19,7 @@ from pitasks.workers.options import Options
 from pitasks.workers.reports import finish_command, log_command
 
 log = logging.getLogger("pitasks.worker")
+_REPORTS_AT_ONCE = 32
 
 
 def recover(broker: Broker, options: Options) -> None:
@@ -46,24 +47,34 @@ def _stop_leftovers(entries: list[Entry], held: list[str], finished: set[str]) -
 
 
 def _report(broker: Broker, worker: str, finished: dict[str, Finished], log_dir: str) -> None:
-    held, sizes = fleet.held_tasks(broker, worker), sizes_on_disk(log_dir)
-    for task_id, details in zip(held, tasks.look(broker, held), strict=True):
-        prefixes: dict[Channel, str] = {name: log_prefix(log_dir, task_id, name) for name in ("out", "err")}
-        used = {name: prefix for name, prefix in prefixes.items() if sizes.get(prefix)}
-        for channel, prefix in used.items():
-            with contextlib.suppress(BrokerError):  # A full Redis refuses logs, but takes the outcome.
-                broker.call(*log_command(worker, task_id, channel, partial(read_log, prefix), 0, sizes[prefix]))
-        done = finished.get(task_id)
-        if done is None:
-            parts = [
-                excerpt(partial(read_log, one), sizes[one], limits.OUTPUT_BYTES // len(used)) for one in used.values()
-            ]
-            ending = Ending(
-                output="".join(text for text, _ in parts),
-                dropped_bytes=sum(dropped for _, dropped in parts),
-                error=f"its worker on {this_machine().host} died, so how the task ended is unknown",
-                usage=details.result.usage if details else None,
-            )
-            stored = msgspec.Raw(msgspec.json.encode(ending))
-            done = Finished(task_id, "lost", stored, sizes.get(prefixes["out"], 0), sizes.get(prefixes["err"], 0))
-        broker.call(*finish_command(worker, "", done))
+    sizes = sizes_on_disk(log_dir)
+    for batch in tasks.batches(fleet.held_tasks(broker, worker), _REPORTS_AT_ONCE):
+        outputs, outcomes = [], []
+        for task_id, details in zip(batch, tasks.look(broker, batch), strict=True):
+            prefixes: dict[Channel, str] = {name: log_prefix(log_dir, task_id, name) for name in ("out", "err")}
+            logs = {name: (prefix, sizes[prefix]) for name, prefix in prefixes.items() if sizes.get(prefix)}
+            for channel, (prefix, size) in logs.items():
+                outputs.append(log_command(worker, task_id, channel, partial(read_log, prefix), 0, size))
+            done = finished.get(task_id) or _as_lost(task_id, logs, details.result.usage if details else None)
+            outcomes.append(finish_command(worker, "", done))
+        try:
+            broker.pipeline(outputs)
+        except BrokerDown:
+            raise
+        except BrokerError:  # A full Redis refuses logs, but takes outcomes.
+            pass
+        broker.pipeline(outcomes)
+
+
+def _as_lost(task_id: str, logs: dict[Channel, tuple[str, int]], usage: Usage | None) -> Finished:
+    parts = [
+        excerpt(partial(read_log, prefix), size, limits.OUTPUT_BYTES // len(logs)) for prefix, size in logs.values()
+    ]
+    ending = Ending(
+        output="".join(text for text, _ in parts),
+        dropped_bytes=sum(dropped for _, dropped in parts),
+        error=f"its worker on {this_machine().host} died, so how the task ended is unknown",
+        usage=usage,
+    )
+    sizes = {channel: size for channel, (_, size) in logs.items()}
+    return Finished(task_id, "lost", msgspec.Raw(msgspec.json.encode(ending)), sizes.get("out", 0), sizes.get("err", 0))

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shlex
 import subprocess
+import sys
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -16,6 +17,9 @@ from pitasks.broker.embedded import bundled_server
 from tests.parts import BIN, is_gone, until
 
 ROOT = Path(__file__).parents[2]
+WAITS_FOR_A_CHILD = shlex.join(
+    [sys.executable, "-c", "import pitasks; print(pitasks.Session(join=True).run('echo child').wait().output, end='')"]
+)
 
 
 class Job:

@@ -1,10 +1,7 @@
 """SIGTERM drains a worker, and a second one cancels its tasks."""
 
-import shlex
-import sys
-
 from pitasks.broker import fleet
-from tests.faults.helpers import await_beats, info_of, machine
+from tests.faults.helpers import WAITS_FOR_A_CHILD, await_beats, info_of, machine
 from tests.parts import until
 
 
@@ -79,8 +76,7 @@ def test_a_draining_worker_waits_for_redis_to_take_its_last_result(server, worke
 
 
 def test_a_draining_worker_runs_the_children_that_its_tasks_wait_for(server, worker, client, job):
-    child = "import pitasks; print(pitasks.Session(join=True).run('echo child').wait().output, end='')"
-    task = client.run(job.followed_by(shlex.join([sys.executable, "-c", child])))
+    task = client.run(job.followed_by(WAITS_FOR_A_CHILD))
     job.await_start()
     drain(server, worker)
     job.release()

@@ -12,6 +12,7 @@ import pitasks
 from pitasks.broker import keys
 from pitasks.broker.errors import BrokerDown
 from pitasks.broker.scripts import Script
+from tests import parts
 from tests.faults.helpers import await_beats, info_of, machine
 from tests.parts import until
 
@@ -94,8 +95,10 @@ def test_a_pause_of_writes_costs_no_one_a_lease(server, watched, client, job):
     assert task.wait(timeout=30).ok
 
 
-def test_nothing_happens_when_the_machine_that_holds_everything_sleeps(server, watched, start_worker, client, job):
+def test_nothing_happens_when_the_machine_that_holds_everything_sleeps(server, watched, client, job, meanwhile):
     task = job.launch(client)
+    wait = meanwhile(parts.pitasks, "wait", task.id, "--session", client.id)
+    until(lambda: server.call("KEYS", keys.HOLD + "*"), "the wait to begin")
     everything = psutil.Process().children(recursive=True)
     for process in everything:
         process.suspend()
@@ -107,7 +110,7 @@ def test_nothing_happens_when_the_machine_that_holds_everything_sleeps(server, w
     await_beats(server, watched, 6)
     assert job.is_running
     job.release()
-    assert (task.wait(timeout=30).state, job.runs) == ("completed", 1)
+    assert (wait.result().returncode, task.result().status, job.runs) == (0, "terminal", 1)
 
 
 def test_a_kill_is_heard_after_a_reconnect_and_the_next_task_runs(proxy, start_worker, client, job):

@@ -1,12 +1,14 @@
 """Which worker takes a task, and how many at once."""
 
 import os
-import shutil
 
 import pytest
 
-from tests.faults.helpers import await_beats, info_of, machine, needs
+from tests.faults.helpers import WAITS_FOR_A_CHILD, await_beats, info_of, machine, needs
 from tests.parts import until
+from tests.relay.conftest import shell_agent as shell_agent
+
+ONE_CPU = ["taskset", "-c", str(min(os.sched_getaffinity(0)))] if hasattr(os, "sched_getaffinity") else []
 
 
 def states(client):
@@ -67,7 +69,7 @@ def test_a_directory_that_the_worker_lacks_fails_naming_host_and_path(start_work
 
 @needs("taskset", "--version")
 def test_shared_queues_get_a_task_per_cpu_and_the_machines_own_start_at_once(server, start_worker, client):
-    worker = start_worker(prefix=[shutil.which("taskset"), "-c", str(min(os.sched_getaffinity(0)))])
+    worker = start_worker(prefix=ONE_CPU)
     shared = [client.run("sleep 600", on="default") for _ in range(3)]
     for _ in range(20):
         client.run("sleep 600")
@@ -87,6 +89,25 @@ def test_slots_is_one_cap_that_persistent_jobs_do_not_count_towards(server, star
     until(lambda: states(client).count("running") >= 3)
     await_beats(server, worker, 1)
     assert states(client) == ["queued"] * 2 + ["running"] * 3
+
+
+@needs("taskset", "--version")
+def test_subagents_on_a_shared_queue_pass_waiting_shell_tasks_up_to_sixteen(server, start_worker, client, shell_agent):
+    worker = start_worker(prefix=ONE_CPU)
+    for _ in range(2):
+        client.run("sleep 600", on="default")
+    for _ in range(17):
+        client.agent(shell_agent, "sleep 600", on="default")
+    until(lambda: states(client).count("running") >= 17)
+    await_beats(server, worker, 1)
+    assert info_of(server, worker).used == {"own": 0, "shell": 1, "agent": 16}
+    assert [record.kind for record in client.tasks() if record.state == "queued"] == ["shell-task", "subagent"]
+
+
+def test_a_parent_that_waits_for_its_child_takes_no_slot(server, start_worker, client):
+    worker = start_worker("--slots", 1)
+    assert client.run(WAITS_FOR_A_CHILD).wait(timeout=30).output == "child\n"
+    assert info_of(server, worker).used["own"] == 0
 
 
 def test_a_busy_queue_does_not_starve_another(start_worker, client):

@@ -14,7 +14,7 @@ from pitasks.broker.connection import Broker
 from pitasks.broker.errors import BadInput, PitasksError
 from pitasks.broker.safety import listens_beyond_loopback, unfit_reasons, unsafe_reasons
 from tests import parts
-from tests.faults.helpers import await_beats, machine, needs, refusal, wrapped_server
+from tests.faults.helpers import WAITS_FOR_A_CHILD, await_beats, machine, needs, refusal, wrapped_server
 from tests.parts import Server, Worker, until
 
 PASSWORD = "kiwi-Zq81-secret"
@@ -200,3 +200,11 @@ def test_however_a_url_is_mistyped_no_error_holds_its_password(form):
 def test_a_host_that_cannot_exist_is_bad_input(url):
     with pytest.raises(BadInput, match="bad broker URL"):
         Address(url)
+
+
+def test_a_task_can_launch_others_where_config_toml_has_the_password(home):
+    with Server(password=PASSWORD) as server, Worker(server.url):
+        client = pitasks.Session("faults", server.url, join=True)
+        assert "wants a password" in client.run(WAITS_FOR_A_CHILD).wait(timeout=30).output
+        (home / "config.toml").write_text(f'url = "{server.url}"')
+        assert client.run(WAITS_FOR_A_CHILD).wait(timeout=30).output == "child\n"
