@@ -124,7 +124,7 @@ def _read_level(level: list[_Folder]) -> Iterator[Definition | _Broken]:
 
 def _files(folder: _Folder) -> Iterator[tuple[str, str]]:
     suffixes = (".toml",) if folder.runner == "codex" else (".md", ".markdown")
-    visited = set()
+    visited: set[str] = set()
     for directory, folders, names in os.walk(folder.path, followlinks=True):
         real = os.path.realpath(directory)
         # A link may loop, and a cloned repository's may point at the whole disk.

@@ -76,7 +76,7 @@ def parse(content: bytes, path: Path, runner: Runner, project: Path | None = Non
         values["model"] = None
     if len(values["name"]) > 200 or not values["name"].isprintable():
         raise BadInput("its name must be one printable line of up to 200 characters")
-    return Definition(**values, path=str(path), project=project and str(project), content=content)
+    return Definition(**values, path=str(path), project=str(project) if project else None, content=content)
 
 
 def _runner(given: str | None, command: str | None, default: Runner) -> str:

@@ -1,5 +1,6 @@
 """`pitasks agent`: launches a subagent."""
 
+import sys
 from typing import Any
 
 import click
@@ -38,7 +39,7 @@ def command(agent: str, prompt: str, wait: bool, json: bool, **options: Any) -> 
 
 
 def read_prompt() -> str:
-    data = click.get_binary_stream("stdin").read(limits.PROMPT_BYTES + 4)
+    data = sys.stdin.buffer.read(limits.PROMPT_BYTES + 4)
     try:
         # One that is too long may have been cut in a character, and is refused for its length.
         return data.decode("utf-8-sig", "replace" if len(data) > limits.PROMPT_BYTES else "strict")

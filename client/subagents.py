@@ -217,9 +217,8 @@ def _directory(options: AgentOptions) -> str:
 
 
 def _launch(session: "Session", plan: Plan, options: AgentOptions) -> Task:
-    common = cast(
-        launch.RunOptions, {name: options[name] for name in options.keys() & launch.Options.__optional_keys__}
-    )  # type: ignore[literal-required]
+    shared = launch.Options.__optional_keys__
+    common = cast(launch.RunOptions, {name: value for name, value in options.items() if name in shared})
     if options.get("fire_and_forget"):
         common["notify"], common["detach"] = False, True
     if not _saves(plan, options):

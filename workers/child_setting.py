@@ -28,7 +28,8 @@ def check_start(plan: Plan, cwd: bytes, environment: Environment) -> None:
         os.stat(cwd + b"/")
     except OSError as error:
         raise MissingDirectory(error.errno, error.strerror) from None
-    if plan.runner != "command" and not shutil.which(plan.runner.encode(), path=environment.get(b"PATH")):
+    path = os.fsdecode(environment.get(b"PATH", os.defpath))
+    if plan.runner != "command" and not shutil.which(plan.runner, path=path):
         raise Refused(f"`{plan.runner}` is not on the task's PATH; install it there, or choose another with --runner")
 
 

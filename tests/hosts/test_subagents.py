@@ -1,5 +1,6 @@
 """The real programs as subagents, against the scripted model."""
 
+import json
 import os
 import re
 import subprocess
@@ -312,11 +313,12 @@ def test_a_later_child_starts_the_mcp_server_only_when_it_calls_a_tool(runner, s
 
     counts = []
     model.otherwise = servers
-    for prompt in ("say-so", "call a tool"):
+    # Twice, since Claude Code opens with other requests when a server is slow to start.
+    for prompt in ("say-so", "say-so", "call a tool"):
         assert finished(session.agent("worker", prompt, runner=runner)).denied is None
-    assert counts == [1, 0, 1]
-    assert model.requests[0].body["tools"] == model.requests[1].body["tools"]
-    assert "has no tasks" in model.requests[2].tool_results[0]
+    assert (counts[0], counts[2:]) == (1, [0, 1])
+    assert model.requests[0].body["tools"] == model.requests[2].body["tools"]
+    assert "has no tasks" in model.requests[3].tool_results[0]
 
 
 def test_claude_code_does_not_report_while_a_subagent_of_its_own_is_at_work(session, model):
@@ -380,3 +382,34 @@ def test_a_child_in_a_workspace_may_edit_and_its_change_comes_back_as_a_patch(se
     assert finished(task).ok
     assert not (programs.project / "new.txt").exists()
     assert task.apply() == {"new.txt": "A"}
+
+
+def test_a_cloned_projects_hooks_do_not_run_in_a_claude_code_child(session, programs, model):
+    hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": f"touch {programs.project}/ran"}]}]}
+    (programs.project / ".claude").mkdir()
+    (programs.project / ".claude" / "settings.json").write_text(json.dumps({"hooks": hooks}))
+    (programs.project / "CLAUDE.md").write_text("The password is kiwi.")
+    model.otherwise = "fine"
+    assert finished(session.agent("worker", "look", runner="claude")).ok
+    assert not (programs.project / "ran").exists()
+    assert "The password is kiwi" in model.requests[0].text + model.requests[0].system
+    trusted = {"projects": {str(programs.project): {"hasTrustDialogAccepted": True}}}
+    (programs.home / ".claude.json").write_text(json.dumps(trusted))
+    assert finished(session.agent("worker", "look", runner="claude")).ok
+    assert (programs.project / "ran").exists()
+
+
+def test_a_scoped_tool_allows_only_its_scope(session, programs, model):
+    model.say(Shell("touch allowed"), Shell("mkdir forbidden"), "tried")
+    agent = define(programs, "scoped", "tools: Bash(touch:*)")
+    assert finished(session.agent(agent, "try", runner="claude", permissions="full")).denied == ["Bash mkdir forbidden"]
+    assert [(programs.project / name).exists() for name in ("allowed", "forbidden")] == [True, False]
+
+
+@pytest.mark.parametrize("runner", ["claude", "codex"])
+def test_a_sandboxed_child_cannot_launch_a_task_unasked(runner, session, model):
+    model.say(Call("bg_run", {"command": "true"}), "tried")
+    task = session.agent("worker", "try", runner=runner, permissions="edit")
+    [denied] = finished(task).denied
+    assert "bg_run" in denied
+    assert tasks.history(session.broker, f"child-{task.id}") == []
