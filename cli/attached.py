@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from pitasks.task import Task
 
 _MOST_UNREAD_INPUTS = 8
+# Wrappers such as `timeout` send one signal twice: to us, and to our group.
+_SAME_SIGNAL_SECONDS = 0.5
 
 
 class Stopper:
@@ -30,9 +32,12 @@ class Stopper:
 
     def __init__(self) -> None:
         self.signal = 0
+        self._signalled_at = 0.0
         self._task: Task | None = None
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._on_signal)
+        if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:  # The task outlives the terminal; its result is let go.
+            signal.signal(signal.SIGHUP, lambda number, frame: sys.exit(128 + number))
 
     def watch(self, task: "Task") -> None:
         self._task = task
@@ -41,8 +46,10 @@ class Stopper:
 
     def _on_signal(self, number: int, frame: object) -> None:
         if self.signal:
+            if time.monotonic() - self._signalled_at < _SAME_SIGNAL_SECONDS:
+                return
             raise KeyboardInterrupt
-        self.signal = number
+        self.signal, self._signalled_at = number, time.monotonic()
         # A handler runs in the middle of whatever the main thread was doing, so it uses no lock or socket itself.
         threading.Thread(target=self.stop, daemon=True).start()
 

@@ -71,5 +71,6 @@ def _delivery(result: Result) -> str | None:
 
 
 def _usage(usage: Usage) -> str:
-    tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
-    return ", ".join(filter(None, [dollars(usage.cost), tokens, f"{usage.turns} turns", usage.model]))
+    tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out" if usage.output_tokens else None
+    turns = f"{usage.turns} turn{'s' * (usage.turns > 1)}" if usage.turns else None
+    return ", ".join(filter(None, [dollars(usage.cost), tokens, turns, usage.model]))

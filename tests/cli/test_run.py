@@ -128,10 +128,27 @@ def test_a_second_ctrl_c_leaves_at_once_and_the_stop_still_holds(worker, joined)
         process.send_signal(signal.SIGINT)
         task = joined.task(joined.tasks()[0].id)
         until(lambda: task.details().state.stop)
-        process.send_signal(signal.SIGINT)
-        assert process.wait() == 130
+        until(lambda: process.send_signal(signal.SIGINT) or process.poll() is not None)
+        assert process.returncode in (130, -signal.SIGINT)
     worker.thaw()
     assert task.wait().state == "killed"
+
+
+def test_one_signal_that_a_wrapper_sends_twice_counts_once(worker):
+    with started("run", "--wait", "--", "trap 'echo bye; exit' TERM; echo up; sleep 600 & wait") as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGTERM)
+        process.send_signal(signal.SIGINT)
+        assert process.stdout.read() == "bye\n"
+
+
+def test_a_task_outlives_the_terminal_and_its_result_becomes_a_message(worker, joined, tmp_path):
+    with started("run", "--wait", "--", f"echo up; {after(tmp_path / 'go')}") as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGHUP)
+        assert process.wait() == 129
+    (tmp_path / "go").touch()
+    assert next(joined.messages(30)).result.ok
 
 
 def test_a_reader_that_leaves_ends_the_task_quietly(worker, joined):
