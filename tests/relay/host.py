@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from unittest.mock import Mock
 
 from pitasks.delivery import Delivery
-from pitasks.relay.actions import Boundary, Route
+from pitasks.relay.actions import Boundary, Route, Verdict
 from pitasks.session import Session
 from tests.relay.looks import ended
 
@@ -24,14 +24,16 @@ class Host:
         self.branch, self.messages = [], {}
         self.pipe, self.queue, self.kept, self.replies = [], [], [], []
         self.busy, self.runs, self.goal_wakes = False, 0, []
-        self.submissions = Counter()
+        self.submissions, self.chances = Counter(), Counter()  # what it took; whatever could have been lost
         self.erases = 0  # how many of the next hand-overs another extension will erase
         self.connect(session)
 
     def connect(self, session):
-        self.session = session
+        self.session, self.left_behind = session, set()
         options = {"routes": self.routes, "busy": self.busy, "owner": self.owner, "wake": self.goal_wakes.append}
-        self.delivery = Delivery(session, branch=set(self.branch), submit=self.pipe.append, **options)
+        self.delivery = Delivery(
+            session, branch=set(self.branch), submit=lambda offer: self.pipe.append(self._offered(offer)), **options
+        )
 
     def disconnect(self):
         delivery, self.delivery = self.delivery, None
@@ -65,6 +67,12 @@ class Host:
     def results(self, task):
         """How many times its result is on the active branch."""
         return self.branch.count(f"result-{task.id}")
+
+    def _offered(self, offer):
+        self.chances.update(offer.ids)
+        for message in offer.messages:
+            assert not message.goal or self.owner(message.goal) is Verdict.ADMIT, "its goal's owner did not admit it"
+        return offer
 
     def answer(self):
         offer = self.pipe.pop(0)
@@ -108,7 +116,7 @@ class Host:
     def _ask(self, boundary):
         offer = self.delivery.boundary(boundary) if self.delivery else None
         if offer:
-            self._take(offer)
+            self._take(self._offered(offer))
         return bool(offer and offer.wake)
 
     def start_run(self):
@@ -153,7 +161,7 @@ class Host:
 
     def go_back(self, keep):
         """Continues from an earlier entry, leaving the later ones on a sibling branch."""
-        self.branch = self.branch[:keep]
+        self.branch, self.left_behind = self.branch[:keep], self.left_behind | set(self.branch[keep:])
         with self.report() as receiver:
             receiver.shown(set(self.branch))
 
@@ -162,4 +170,5 @@ class Host:
         ids = self.delivery.replied(waiting, results)
         assert not set(ids) & set(self.has()), "a reply repeats a result that the host already has"
         self.replies += ids
+        self.chances.update(ids)
         return ids

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, seed, settings
@@ -76,11 +77,13 @@ class Life(RuleBasedStateMachine):
 
         def faulty(name, write):
             def call(ids, *arguments):
-                assert name != "ack" or set(ids) <= set(self.host.branch), "an ACK with no placement"
-                self.strike(name, "before")
+                # An ACK that an outage held up is still good after the user has left that branch.
+                shown = {*self.host.branch, *self.host.left_behind}
+                assert name != "ack" or set(ids) <= shown, "an ACK with no placement"
+                self.strike(ids, name, "before")
                 answer = write(ids, *arguments)
                 self.acked.update(ids if name == "ack" else ())
-                self.strike(name, "after")
+                self.strike(ids, name, "after")
                 return answer
 
             return call
@@ -89,14 +92,15 @@ class Life(RuleBasedStateMachine):
             setattr(session.mailbox, name, faulty(name, getattr(session.mailbox, name)))
         return session
 
-    def strike(self, *moment):
+    def strike(self, ids, *moment):
         if self.fault and self.fault[:2] == moment:
             error, self.fault = self.fault[2], None
+            self.host.chances.update(ids)
             raise error("planned")
 
     def cancel_waits(self):
         while self.waits:
-            self.waits.pop().close()
+            self.waits.pop()[0].close()
 
     # Tasks
 
@@ -130,12 +134,27 @@ class Life(RuleBasedStateMachine):
 
     @step(when=lambda life: connected(life) and busy(life) and life.launched, pick=st.integers(0, 9))
     def begin_a_wait(self, pick):
-        self.waits.append(self.host.session.waiting([list(self.launched)[-1 - pick % len(self.launched)]]))
-        self.waits[-1].reserve()
+        waiting = self.host.session.waiting([list(self.launched)[-1 - pick % len(self.launched)]])
+        waiting.reserve()
+        self.waits.append((waiting, self.host.submissions.copy()))
+
+    @step(when=connected, intent=INTENTS, waits_first=st.booleans(), returns=st.booleans())
+    def wait_for_a_new_task(self, intent, waits_first, returns):
+        if not self.host.busy:
+            self.host.start_run()
+        self.launch(intent=intent, wake=True, detach=False, for_goal=False)
+        if waits_first and self.host.delivery:
+            self.begin_a_wait(pick=0)
+        self.end_a_task(pick=-1)
+        if self.host.delivery:
+            self.host.sync()
+            self.begin_a_wait(pick=0)
+        while returns and self.waits:
+            self.end_a_wait(cancelled=False)
 
     @step(when=lambda life: life.waits, cancelled=st.booleans())
     def end_a_wait(self, cancelled):
-        with self.waits.pop(0) as waiting, contextlib.suppress(TimeoutError):
+        with self.waits.pop(0)[0] as waiting, contextlib.suppress(TimeoutError):
             results = list(waiting.results(0))
             if not cancelled:
                 self.host.reply(waiting, results)
@@ -191,14 +210,18 @@ class Life(RuleBasedStateMachine):
         write=st.sampled_from(["mark", "ack"]),
         moment=st.sampled_from(["before", "after"]),
         error=st.sampled_from([Crash, pitasks.BrokerDown]),
+        soon=st.booleans(),
     )
-    def plan_a_fault(self, write, moment, error):
+    def plan_a_fault(self, write, moment, error, soon):
         self.fault = (write, moment, error)
+        if soon:
+            self.deliver_a_result(intent="steer")
 
     @step(when=connected, pipe_is_lost=st.booleans())
     def crash(self, pipe_is_lost):
         self.cancel_waits()
-        self.host.disconnect()
+        with mock.patch.object(self.host.session.broker, "attempt"):  # A dead process says no goodbye to Redis.
+            self.host.disconnect()
         if pipe_is_lost:
             self.host.pipe.clear()
 
@@ -209,7 +232,11 @@ class Life(RuleBasedStateMachine):
             self.host.answer()
         self.host.reload()
         self.watched(self.host.session)
+        is_calm = self.fault is None
         self.host.delivery.poll()
+        if is_calm:
+            unfinished = {message.id for message in self.host.session.mailbox.entries()} & set(self.host.branch)
+            assert not unfinished, "an entry that was already there did not finish its ACK"
 
     @step(when=lambda life: life.launched, closes_first=st.booleans())
     def replace(self, closes_first):
@@ -232,6 +259,12 @@ class Life(RuleBasedStateMachine):
         has = self.host.has()
         assert len(has) == len(set(has)), "a second placement"
         assert max(self.host.submissions.values(), default=0) <= 2, "a second resend"
+
+    @invariant()
+    def what_a_wait_has_reserved_is_not_submitted(self):
+        for waiting, before in self.waits:
+            for id in waiting.reserved:
+                assert self.host.submissions[f"result-{id}"] == before[f"result-{id}"], "a message beside a wait"
 
     @invariant()
     def nothing_comes_from_an_old_incarnation(self):
@@ -270,6 +303,7 @@ class Life(RuleBasedStateMachine):
             is_stale = message.goal is not None and message.goal.epoch != self.epoch
             assert message.state == "uncertain" or (is_stale and message.state == "rejected"), f"{message.id} is stuck"
             assert message.id not in self.host.has()
+            assert message.state != "uncertain" or self.host.chances[message.id] >= 2, "given up with no resend"
         self.a_message_is_placed_once_and_resent_once_at_most()
 
 
