@@ -1,5 +1,6 @@
 """`--wait`: stays with a task, so that it behaves like a command run here."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -10,14 +11,16 @@ from typing import TYPE_CHECKING
 
 import click
 
-from pitasks.broker import keys
+from pitasks.broker import keys, limits
 from pitasks.broker.errors import BrokerDown, PitasksError, Refused
 from pitasks.broker.identity import this_machine
 from pitasks.broker.records import Result, own_output
 from pitasks.cli.common import FAILED
+from pitasks.cli.pings import note_pings, rounds_and_pings
 from pitasks.cli.printing import is_terminal, note, print_json, say
 from pitasks.cli.results import as_placed
 from pitasks.relay.messages import headline
+from pitasks.relay.waiting import Waiting
 
 if TYPE_CHECKING:
     from pitasks.task import Task
@@ -81,18 +84,13 @@ def stay_with(start: Callable[[], "Task"], *, json: bool, stdin: bool) -> int:
 
 
 def _see_through(task: "Task", stopper: Stopper, json: bool) -> int:
-    with task.session.waiting([task], "take-ready") as waiting:
+    is_shell = task.record.kind == "shell-task"
+    with task.session.waiting([task], "take-ready", pingable=not is_shell) as waiting:
         waiting.reserve()
-        is_shell = task.record.kind == "shell-task"
         is_whole = _pass_output_on(task, stopper) if is_shell and not json else True
-        if not is_shell and sys.stderr.isatty():
-            for text in task.follow():
-                click.secho(text, nl=False, err=True, dim=True)
-        [result] = waiting.results()
+        result = next(waiting.results()) if is_shell else _await_answer(task, waiting, prints=not json)
         if json:
             print_json(as_placed(waiting, result) if result.outcome else task.result())
-        elif not is_shell and (answer := own_output(result).strip("\n")):
-            say(answer)
         if not result.outcome:
             note(f"{task.id} is ready, and runs on")
         elif _needs_explaining(result) and stopper.signal != signal.SIGPIPE:
@@ -116,6 +114,30 @@ def _pass_output_on(task: "Task", stopper: Stopper) -> bool:
         stopper.signal = signal.SIGPIPE
         stopper.stop()
     return is_whole
+
+
+def _await_answer(task: "Task", waiting: Waiting, *, prints: bool) -> Result:
+    """Meanwhile stderr gets the subagent's questions and, at a terminal, its progress."""
+    shown = "\n"
+
+    def show_progress() -> None:
+        nonlocal shown
+        with contextlib.suppress(PitasksError):  # The wait reports it.
+            for text in task.follow() if sys.stderr.isatty() else ():
+                click.echo(text, nl=False, err=True)
+                shown = shown[-limits.ANSWER_BYTES :] + text
+        click.echo(nl=not shown.endswith("\n"), err=True)
+
+    progress, rounds, pings = threading.Thread(target=show_progress, daemon=True), rounds_and_pings(waiting), set[str]()
+    progress.start()
+    while not (arrived := next(rounds)):
+        note_pings(task.session.mailbox, pings)
+    progress.join()
+    answer = own_output(arrived[0]).strip("\n")
+    is_on_screen = is_terminal() and shown.rstrip().endswith(answer.rstrip())
+    if prints and answer and not is_on_screen:
+        say(answer)
+    return arrived[0]
 
 
 def _needs_explaining(result: Result) -> bool:

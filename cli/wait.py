@@ -20,6 +20,7 @@ from pitasks.cli.common import (
     verb,
 )
 from pitasks.cli.live import live
+from pitasks.cli.pings import note_pings, rounds_and_pings
 from pitasks.cli.printing import is_terminal, note, print_json, table
 from pitasks.cli.results import as_placed, note_unserved, print_result, print_then_acknowledge, run_time, state_cell
 from pitasks.relay.waiting import Waiting
@@ -43,14 +44,17 @@ def command(ids: tuple[str, ...], just_one: bool, timeout: str | None, json: boo
     session = join_session()
     unwind_on_sigterm()
     results: dict[str, Result] = {}
-    gave_up = None
-    with session.waiting(ids or session.owed()) as waiting:
+    gave_up, pings = None, set[str]()
+    with session.waiting(ids or session.owed(), pingable=True) as waiting:
         order = list(waiting.pending)
         waiting.reserve()
         note_unserved(session.broker, _records(session.broker, list(waiting.pending)))
         progress = Progress(session.broker, waiting, len(order), is_wanted=not json)
         try:
-            for arrived in progress.between(waiting.rounds(seconds)):
+            for arrived in progress.between(rounds_and_pings(waiting, seconds)):
+                if not arrived:
+                    note_pings(session.mailbox, pings)
+                    continue
                 taken = arrived[:1] if just_one else arrived
                 results.update((result.id, as_placed(waiting, result)) for result in taken)
                 if not json:

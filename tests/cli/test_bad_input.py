@@ -60,6 +60,11 @@ def test_a_broker_that_is_down_gets_one_line(tmp_path, arguments):
     assert "can't reach the broker" in line
 
 
+def test_a_directory_that_was_deleted_is_named_as_the_cause(tmp_path):
+    done = pitasks("run", "--", "true", cwd=tmp_path, preexec_fn=tmp_path.rmdir)
+    assert "directory no longer exists" in one_line_error(done, 2)
+
+
 def test_a_broker_that_never_answers_gets_one_line():
     with socket.create_server(("127.0.0.1", 0)) as silent:
         done = pitasks("ps", "--url", f"redis://127.0.0.1:{silent.getsockname()[1]}")

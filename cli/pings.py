@@ -1,0 +1,28 @@
+"""A subagent that asks a question blocks until it is answered, so a waiting command must pass the question on."""
+
+from collections.abc import Iterator
+
+from pitasks.broker.holds import Deadline
+from pitasks.broker.records import Result
+from pitasks.cli.printing import note
+from pitasks.relay.mailbox import Mailbox
+from pitasks.relay.waiting import Waiting
+
+
+def rounds_and_pings(waiting: Waiting, timeout: float | None = None) -> Iterator[list[Result]]:
+    """The wait's rounds, with an empty one for each ping."""
+    deadline = Deadline(timeout)
+    yield from waiting.rounds(timeout)
+    while waiting.was_pinged:
+        waiting.was_pinged = False
+        yield []
+        yield from waiting.rounds(deadline.left())
+
+
+def note_pings(mailbox: Mailbox, noted: set[str]) -> None:
+    """This only looks: answering a ping withdraws its message."""
+    for message in mailbox.entries():
+        if message.type == "subagent_ping" and message.id not in noted:
+            noted.add(message.id)
+            question = " ".join(message.text.split("\n")[2:-1])  # Without the headline and the wrapper.
+            note(f"{message.task_id} asks: {question} (answer with `pitasks input {message.task_id} TEXT`)")
