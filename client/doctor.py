@@ -1,5 +1,6 @@
 """Checks the broker, the workers and the agent files. Each finding that is not `ok` comes with its fix."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +17,8 @@ from pitasks.broker.safety import unsafe_reasons
 from pitasks.broker.version import VERSION
 
 _NEARLY_FULL = 0.9
+# A worker renews its lease every second.
+SILENT_SECONDS = 5
 
 
 class Finding(Struct):
@@ -71,7 +74,10 @@ def _persistence(info: dict[str, str]) -> Finding:
 
 def _workers(broker: Broker) -> Iterator[Finding]:
     workers, queues = fleet.list_workers(broker), fleet.list_queues(broker)
-    if workers:
+    if silent := _silent(broker, workers):
+        text = f"no sign of life for {SILENT_SECONDS}s from {', '.join(silent)}"
+        yield Finding("problem", "workers", text, "check its machine, and start `pitasks-worker` there again")
+    elif workers:
         yield Finding("ok", "workers", f"{len(workers)} on {', '.join(sorted({one.host for one in workers}))}")
     by_version = defaultdict(list)
     for worker in workers:
@@ -91,6 +97,15 @@ def _workers(broker: Broker) -> Iterator[Finding]:
         yield Finding("warning", "queues", text, "start `pitasks-worker` here, or set PITASKS_ON to a served queue")
     elif not stuck:
         yield Finding("ok", "queues", "every queue that holds a task has a worker")
+
+
+def _silent(broker: Broker, workers: list[fleet.WorkerInfo]) -> list[str]:
+    """A worker whose machine has vanished stays enrolled until someone has watched its lease run out."""
+    unmoved, deadline = {(one.name, one.beat) for one in workers}, time.monotonic() + SILENT_SECONDS
+    while unmoved and time.monotonic() < deadline:
+        time.sleep(0.05)
+        unmoved &= {(one.name, one.beat) for one in fleet.list_workers(broker)}
+    return sorted(name for name, _ in unmoved)
 
 
 def check_agents(cwd: Path) -> Iterator[Finding]:

@@ -3,6 +3,7 @@
 import html
 import json
 import secrets
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from string import Template
@@ -11,6 +12,7 @@ from typing import Annotated, TypeVar
 import msgspec
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
+from starlette.background import BackgroundTask
 from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response, StreamingResponse
@@ -20,6 +22,7 @@ from starlette.staticfiles import StaticFiles
 from pitasks import logs
 from pitasks.broker import tasks
 from pitasks.broker.connection import Broker
+from pitasks.broker.embedded import Embedded
 from pitasks.broker.errors import BadInput, BrokerDown, BrokerError, PitasksError, Refused, UnknownTask
 from pitasks.broker.sessions import Caller
 from pitasks.dashboard.access import Gate
@@ -52,10 +55,14 @@ class _Target(msgspec.Struct):
     force: bool = False
 
 
+class _LeftAlone(Embedded):
+    def ensure(self, *, recheck: bool = False) -> None:
+        """Starts nothing: an open tab must not undo `pitasks down`."""
+
+
 class Dashboard:
     def __init__(self, broker: Broker, token: str) -> None:
-        # Without its means of starting the private broker: an open tab must not undo `pitasks down`.
-        self._broker = Broker(broker.address)
+        self._broker = Broker(broker.address, broker.embedded and _LeftAlone(broker.embedded.home))
         self._is_private = broker.embedded is not None
         self._token = token
         self._watch = Watch(self._broker)
@@ -81,7 +88,13 @@ class Dashboard:
         template = Template((_STATIC.parent / "page.html").read_text(encoding="utf-8"))
         broker = "private broker" if self._is_private else html.escape(str(self._broker.address))
         page = template.substitute(token=self._token, nonce=nonce, broker=broker, modules=json.dumps(modules))
-        return HTMLResponse(page, headers={"content-security-policy": _POLICY.format(nonce=nonce)})
+        headers = {"content-security-policy": _POLICY.format(nonce=nonce)}
+        return HTMLResponse(page, headers=headers, background=BackgroundTask(self._read_ahead))
+
+    def _read_ahead(self) -> None:
+        """Reads the broker while the browser is still loading its scripts."""
+        with suppress(BrokerError), self._watch.current():
+            pass
 
     def metrics(self, request: Request) -> Response:
         return Response(Metrics(self._watch).text(), media_type=CONTENT_TYPE_LATEST)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from typing import get_args
+from typing import TypeVar, get_args
 
 from prometheus_client import generate_latest
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -12,6 +12,8 @@ from pitasks.broker.states import OUTCOME_KIND
 from pitasks.dashboard.overview import free_slots, pools, total_cost, worker_state
 from pitasks.dashboard.watch import Watch
 from pitasks.relay.messages import DeliveryState
+
+Labels = TypeVar("Labels", bound=tuple[str, ...])
 
 
 class Metrics:
@@ -63,7 +65,7 @@ def _by_state(name: str, meaning: str, counts: Counter[str], states: Iterable[st
     return _gauge(name, meaning, "state", {(state,): counts[state] for state in states})
 
 
-def _gauge(name: str, meaning: str, labels: str, values: Mapping[tuple[str, ...], int]) -> Metric:
+def _gauge(name: str, meaning: str, labels: str, values: Mapping[Labels, int]) -> Metric:
     family = GaugeMetricFamily(f"pitasks_{name}", meaning, labels=labels.split())
     for label_values, value in values.items():
         family.add_metric(label_values, value)

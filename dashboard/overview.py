@@ -16,7 +16,9 @@ from pitasks.machine.output import one_line
 _STUCK = ("uncertain", "undecodable", "rejected", "withheld")
 _RESENDABLE = ("uncertain", "rejected", "withheld")
 _MESSAGES_SHOWN = 30
-_BARS_PER_WORKER = 150
+_TIME_STEPS = 100
+_CROWD = 100
+_BARS_PER_WORKER = 300
 _PAST_WORKERS = 6
 
 
@@ -125,9 +127,19 @@ def _timeline(watch: Watch, since: int) -> list[dict[str, Any]]:
     past = heapq.nlargest(_PAST_WORKERS, rows.keys() - present, lambda name: max(r.last_moved_at for r in rows[name]))
     tracks = []
     for name in present + past:
-        bars = heapq.nlargest(_BARS_PER_WORKER, rows[name], key=lambda row: row.ended_at or watch.now)
+        bars = _thinned(rows[name], step=max(1, (watch.now - since) // _TIME_STEPS))
         tracks.append({"worker": name, "gone": name in past, "tasks": bars, "count": len(rows[name])})
     return tracks
+
+
+def _thinned(rows: list[TaskRow], step: int) -> list[TaskRow]:
+    """In a crowd, one bar stands for those that would look the same. Running tasks come first, then bad endings."""
+    if len(rows) > _CROWD:
+        alike = {((row.started_at or 0) // step, (row.ended_at or 0) // step, row.state): row for row in rows}
+        rows = list({row.id: row for row in (*alike.values(), *(row for row in rows if not row.ended_at))}.values())
+    return heapq.nsmallest(
+        _BARS_PER_WORKER, rows, key=lambda row: (bool(row.ended_at), row.state == "completed", -row.last_moved_at)
+    )
 
 
 def _worker(watch: Watch, worker: WorkerInfo) -> dict[str, Any]:

@@ -105,7 +105,7 @@ def read_task_rows(broker: Broker, records: Sequence[Record]) -> list[TaskRow]:
 
 def read_sessions(broker: Broker, infos: Sequence[SessionInfo]) -> list[tuple[SessionRow, list[Record]]]:
     """Each session, with the records that are kept of its list."""
-    found = []
+    found: list[tuple[SessionRow, list[Record]]] = []
     for batch in batches(infos, 25):
         lists = broker.pipeline([("HVALS", keys.LIVE + info.id) for info in batch])
         found += map(_session, batch, map(read_records, lists), _read_messages(broker, batch))

@@ -13,6 +13,7 @@ from pitasks.broker.records import Record
 from pitasks.broker.schedules import Schedule, list_schedules
 from pitasks.broker.sessions import list_sessions
 from pitasks.dashboard.rows import SessionRow, TaskRow, read_sessions, read_task_rows, task_row
+from pitasks.doctor import SILENT_SECONDS
 
 # However many tabs and scrapers ask, the broker is read no more often than this.
 FRESH_SECONDS = 0.4
@@ -22,8 +23,6 @@ _ENTRIES_PER_SECOND = 5000
 _MEMORY_MS = 3_600_000
 _REMEMBERED = 2000
 _QUEUE_HEAD = 20
-# A worker renews its lease every second.
-_SILENT_SECONDS = 5
 
 
 class _Mark(NamedTuple):
@@ -153,7 +152,7 @@ class Watch:
         self.unserved = {queue: notice for queue, notice in notices.items() if notice}
         now = time.monotonic()
         self._beats = {(one.name, one.beat): self._beats.get((one.name, one.beat), now) for one in self.workers}
-        self.silent_workers = {name for (name, _), since in self._beats.items() if now - since > _SILENT_SECONDS}
+        self.silent_workers = {name for (name, _), since in self._beats.items() if now - since > SILENT_SECONDS}
 
     def _refresh_strays(self) -> None:
         """Tasks that no list speaks for: those that outlive their session, and those of a list that is resting."""

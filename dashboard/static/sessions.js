@@ -39,7 +39,7 @@ function sessionBlock(session, now, footer) {
 }
 
 function taskRow(task, depth, now) {
-  const tags = [task.agent, task.persistent && "persistent", task.owed && "undelivered"].filter(Boolean);
+  const tags = [task.agent === task.name ? "subagent" : task.agent, task.persistent && "persistent", task.owed && "undelivered"].filter(Boolean);
   return h(
     task.endedAt ? "li.ended" : "li",
     { key: task.id },

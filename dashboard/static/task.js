@@ -31,7 +31,7 @@ function facts({ task, now, user, command, cwd, usage }) {
     Parent: task.parent && h("a", { href: taskLink(task.parent) }, task.parent),
     Agent: task.agent,
     Model: usage?.model,
-    Tokens: usage && `${number(usage.inputTokens)} in, ${number(usage.outputTokens)} out`,
+    Tokens: usage?.outputTokens && `${number(usage.inputTokens)} in, ${number(usage.outputTokens)} out`,
     Cost: dollars(task.cost),
     User: user,
     Queue: task.queue,

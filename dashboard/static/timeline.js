@@ -23,8 +23,9 @@ function trackRow({ worker, gone, tasks, count }, now, span) {
   const place = (time) => Math.min(1, Math.max(0, 1 - (now - time) / span));
   const lanes = [];
   const bars = [];
-  // Running tasks take their lanes first, so that a crowd of short ones can't push them out.
-  for (const task of tasks.toSorted((a, b) => !b.endedAt - !a.endedAt || a.startedAt - b.startedAt)) {
+  // Running and failed tasks take their lanes first, so that a crowd of good ones can't push them out.
+  const rank = (task) => (!task.endedAt ? 0 : task.state === "completed" ? 2 : 1);
+  for (const task of tasks.toSorted((a, b) => rank(a) - rank(b) || a.startedAt - b.startedAt)) {
     const left = Math.min(place(task.startedAt), 1 - NARROWEST);
     const right = Math.max(place(task.endedAt ?? now), left + NARROWEST);
     let lane = lanes.findIndex((taken) => taken.every(([from, to]) => to <= left || from >= right));

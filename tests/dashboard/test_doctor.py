@@ -7,7 +7,7 @@ import pytest
 
 from pitasks import Session
 from pitasks.broker import keys
-from tests.parts import Server, pitasks
+from tests.parts import Server, pitasks, until
 
 
 @pytest.fixture
@@ -51,8 +51,8 @@ def test_a_broker_that_cant_be_used_is_one_problem(doctor, server, home):
     server.call("SET", keys.FORMAT, 999)
     assert doctor()["broker"].endswith("-> upgrade pitasks")
     server.kill()
-    assert list(doctor()) == ["broker"]
-    assert "can't reach" in doctor()["broker"]
+    [found] = doctor().values()
+    assert "can't reach" in found
     assert "bad broker URL" in doctor("--url", "localhost")["broker"]
     with Server(tcp=True, password="right") as guarded:
         found = doctor("--url", guarded.url.replace("right", "sesame"))["broker"]
@@ -78,13 +78,20 @@ def test_queues_with_no_worker_and_other_versions_are_reported(doctor, server, s
     worker = start_worker()
     assert doctor() == {}
     task = Session("s", join=True).run("true", on="gpu")
-    assert doctor()["queues"].startswith("problem: 1 queued") and "`pitasks-worker gpu`" in doctor()["queues"]
+    found = doctor()["queues"]
+    assert found.startswith("problem: 1 queued") and "`pitasks-worker gpu`" in found
     task.kill()
     server.call("SET", keys.RQ_SUSPENDED, 1)
     plan = json.loads(server.call("HGET", keys.WORKER + worker.name, "plan"))
     server.call("HSET", keys.WORKER + worker.name, "plan", json.dumps({**plan, "version": "0.0.1"}))
     found = doctor()
     assert "rq resume" in found["queues"] and f"0.0.1 runs as {worker.name}" in found["versions"]
+
+
+def test_a_worker_that_is_enrolled_but_silent_is_a_problem(doctor, worker):
+    worker.freeze()
+    # A claim that it had already sent renews its lease once more.
+    assert f"from {worker.name}" in until(lambda: doctor().get("workers"))
 
 
 def test_a_host_is_followed_from_found_to_set_up_to_broken_and_is_never_run(doctor, run, worker, tmp_path):
@@ -97,7 +104,7 @@ def test_a_host_is_followed_from_found_to_set_up_to_broken_and_is_never_run(doct
     settings.write_text(settings.read_text().replace('command = "', 'command = "/moved'))
     assert "another copy" in doctor()["codex"]
     settings.write_text("[broken")
-    assert doctor()["codex"].startswith("problem") and str(settings) in doctor()["codex"]
+    assert doctor()["codex"].startswith(f"problem: can't use {settings}")
     assert not (tmp_path / "ran").exists()
 
 

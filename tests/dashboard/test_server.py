@@ -156,7 +156,10 @@ def test_metrics_give_the_fleets_figures_and_say_when_the_broker_is_away(dash, s
 def test_it_starts_the_private_broker_once_and_does_not_undo_down(home):
     with Dash() as dash:
         assert len(dash.request("/api/overview").json["workers"]) == 1
-        assert pitasks("down").returncode == 0
+        assert pitasks("run", "--on", "gpu", "true").returncode == 0
+        [(_, advice)] = dash.overview_when(lambda seen: seen["attention"])["attention"]
+        assert "pitasks-worker gpu --url unix://" in advice
+        assert pitasks("down", "--force").returncode == 0
         dash.overview_when(lambda seen: "private broker is not running" in seen.get("error", ""))
         assert not (home / "broker" / "socket").exists()
         assert pitasks("ps").returncode == 0

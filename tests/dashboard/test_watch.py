@@ -164,6 +164,17 @@ def test_the_timeline_and_the_slots_go_by_worker(start_worker, look, tmp_path):
     assert until(lambda: sum(track["count"] for track in look(window_ms=1)["timeline"]) == 1)
 
 
+def test_a_crowded_timeline_is_thinned_and_keeps_its_one_failure(session, look):
+    failed = session.run("false")
+    session.wait([failed], 30)
+    look()
+    for _ in range(4):
+        session.wait([session.run("true") for _ in range(90)], 60)
+        [track] = look(window_ms=600_000)["timeline"]
+    assert track["count"] == 361 and len(track["tasks"]) < 100
+    assert track["tasks"][0].id == failed.id
+
+
 def test_whatever_is_stuck_is_named_with_its_cause(server, worker, session, look, monkeypatch):
     session.schedules.add("true", every="1h", name="hourly")
     stuck_result(session, "held", "the host cannot take it yet")
@@ -178,7 +189,7 @@ def test_whatever_is_stuck_is_named_with_its_cause(server, worker, session, look
     server.call("HSET", keys.SCHEDULE + seen["schedules"][0]["id"], "error", "no such folder")
     session.release()
     worker.freeze()
-    monkeypatch.setattr(watch_module, "_SILENT_SECONDS", 0)
+    monkeypatch.setattr(watch_module, "SILENT_SECONDS", 0)
 
     def everything():
         server.call("ZADD", keys.SESSIONS, 1, session.id)
