@@ -7,6 +7,7 @@ import contextlib
 import math
 import threading
 import time
+from collections.abc import Iterable
 from enum import Enum
 from typing import Any
 
@@ -31,7 +32,7 @@ _WAKE_ROOM = 100_000
 # It ends a run after 8 refusals to stop with no tool call between, so the last of them must bring all that is left.
 _PROMPT_CONTINUATIONS = 6
 _TRANSCRIPT_LAG_SECONDS = 0.5
-_OPENING_SECONDS = 2
+_OPENING_SECONDS = _QUEUEING_SECONDS = 2
 _MORE = "\n\nMore results are ready. Call bg_wait for them."
 
 
@@ -48,7 +49,7 @@ class ClaudeConversation(Conversation):
         # Claude Code is the owner, so its tasks outlive a crash of this server.
         super().__init__(id, url=url, one_shot=mode is Mode.PRINT, owner_pid=claude_pid, keep=True)
         self._mode, self._claude = mode, Process.of(claude_pid)
-        self._has_tried_to_open = mode is Mode.PRINT
+        self._has_looked = False  # at the mailbox, or has tried to
         self._changed = threading.Condition()
         self._transcript: Transcript | None = None  # known from the first hook
         self._waker: Hook | None = None
@@ -56,7 +57,7 @@ class ClaudeConversation(Conversation):
         self._running_since: float | None = time.time()
         self._handed: set[str] = set()  # every message that Claude Code was given
         self._due: set[str] = set()  # those that are not yet in the transcript
-        self._passed_at = math.inf  # when a hook first came after the last of those
+        self._passed_at = math.inf  # by when Claude Code had all of those in hand
         self._continuations = 0
         self._is_new_request = False  # the user has spoken since our tools last sent mail
 
@@ -65,7 +66,7 @@ class ClaudeConversation(Conversation):
     def call(self, request: Request) -> Reply:
         request.cwd = self._calls.get(request.id, {}).get("cwd", request.cwd)
         with self._changed:  # so that the tools see a task as ended once the model has its result
-            self._changed.wait_for(lambda: not self._due - self._queued(), _TRANSCRIPT_LAG_SECONDS)
+            self._changed.wait_for(lambda: self._has_queued(self._due), _TRANSCRIPT_LAG_SECONDS)
         if request.name == "peer_send" and self._is_new_request and self._opened:
             with contextlib.suppress(PitasksError):
                 self._opened[0].mailbox.end_chain()
@@ -158,7 +159,7 @@ class ClaudeConversation(Conversation):
 
     def _before_prompt(self, prompt: str) -> None:
         with self._changed:  # so that a resumed conversation's first model call hears what became of its tasks
-            self._changed.wait_for(lambda: self._has_tried_to_open, _OPENING_SECONDS)
+            self._changed.wait_for(lambda: self._has_looked or self.one_shot, _OPENING_SECONDS)
             self._is_new_request = not has_label(prompt)
 
     def _before_model_call(self, name: str) -> dict[str, Any] | None:
@@ -175,8 +176,14 @@ class ClaudeConversation(Conversation):
         text = _text_of(submit)
         if len(text) > _CONTEXT_LIMIT and submit.wake and (waker := self._take_waker()):
             waker.wake(text)
+            # Claude Code hears of the waker's exit in its own time, and must not go on to the model before that.
+            self._changed.wait_for(lambda: self._has_queued(submit.ids), _QUEUEING_SECONDS)
             return None
-        return _context(name, text)
+        return self._context(name, text)
+
+    def _context(self, hook: str, text: str) -> dict[str, Any]:
+        self._passed_at = time.time()  # It goes in before the model next speaks, or never.
+        return {"hookSpecificOutput": {"hookEventName": hook, "additionalContext": text}}
 
     def _hold_run(self, caller: Hook) -> dict[str, Any] | None:
         """Keeps a one-shot run from ending while a result is to come."""
@@ -190,7 +197,7 @@ class ClaudeConversation(Conversation):
                 if waking and (is_ready or not is_last) and (submit := self._take(Boundary.RUN_START, room)):
                     self._continuations += 1
                     # Not as the reason of a `block`, which the model is shown twice.
-                    return _context("Stop", _text_of(submit) + _MORE * bool(self._waking()))
+                    return self._context("Stop", _text_of(submit) + _MORE * bool(self._waking()))
                 if not owed - self._due - self._branch:
                     return None
                 self._changed.wait(1)
@@ -217,9 +224,11 @@ class ClaudeConversation(Conversation):
                         self._changed.wait_for(lambda: self._opened or self.is_closed)
                 try:
                     delivery = self.open()[1]
+                    is_expecting = self._due and self._running_since is not None
+                    delivery.poll(0 if not self._has_looked else 0.02 if is_expecting else 0.5)
                 finally:
-                    self._note_opening()
-                delivery.poll(0.02 if self._due and self._running_since is not None else 0.5)
+                    self._has_looked = True
+                    self._notify()
                 with self._changed:
                     self._take_over(delivery)
                     self._attend()
@@ -231,11 +240,10 @@ class ClaudeConversation(Conversation):
 
     def _begin(self, session: Session, delivery: Delivery) -> None:
         super()._begin(session, delivery)
-        threading.Thread(target=self._note_opening, daemon=True).start()
+        threading.Thread(target=self._notify, daemon=True).start()
 
-    def _note_opening(self) -> None:
+    def _notify(self) -> None:
         with self._changed:
-            self._has_tried_to_open = True
             self._changed.notify_all()
 
     def _take_over(self, delivery: Delivery) -> None:
@@ -281,6 +289,9 @@ class ClaudeConversation(Conversation):
     def _take(self, at: Boundary, room: int | None) -> Submit | None:
         if self._opened:
             with contextlib.suppress(SessionEnded):
+                with self._opened[1].report() as receiver:
+                    if not receiver.held():  # so that a Redis that is slow or away doesn't hold up every hook
+                        return None
                 submit = self._opened[1].boundary(at, room=room)
                 self._expect(submit.ids if submit else ())
                 return submit
@@ -299,8 +310,9 @@ class ClaudeConversation(Conversation):
             with contextlib.suppress(SessionEnded), self._opened[1].report() as receiver:
                 receiver.run_ended(aborted=aborted)
 
-    def _queued(self) -> set[str]:
-        return self._transcript.queued if self._transcript else set()
+    def _has_queued(self, ids: Iterable[str]) -> bool:
+        """Whether the transcript shows each of these, as an entry or in Claude Code's own queue."""
+        return self._due.intersection(ids) <= (self._transcript.queued if self._transcript else set())
 
     def _read_transcript(self) -> None:
         if (transcript := self._transcript) is None:
@@ -324,10 +336,6 @@ class ClaudeConversation(Conversation):
             self._due.clear()
             with contextlib.suppress(SessionEnded), self._opened[1].report() as receiver:
                 receiver.passed(self._branch)
-
-
-def _context(hook: str, text: str) -> dict[str, Any]:
-    return {"hookSpecificOutput": {"hookEventName": hook, "additionalContext": text}}
 
 
 def _text_of(submit: Submit) -> str:

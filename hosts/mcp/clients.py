@@ -33,7 +33,7 @@ class Clients:
 
     def tools(self, client: str) -> list[Tool]:
         one_shot = self._program(client) == "claude" and _claude_mode(self._parent) is Mode.PRINT
-        tools = offered(child=is_child(), one_shot=one_shot, cwd=os.getcwd())
+        tools = offered(child=is_child(), one_shot=one_shot, cwd=None if is_child() else os.getcwd())
         threading.Timer(_TAKING_TOOLS_SECONDS, self._has_listed.set).start()
         return tools
 

@@ -29,6 +29,7 @@ from pitasks.hosts.tools.table import BY_NAME, failure
 
 Context = ServerRequestContext[Any]
 
+_START_DIRECTORY = os.getcwd()
 # Clients give up on a call that has been silent for long.
 _PROGRESS_SECONDS = 20
 # A form with no field would be accepted unseen by a client that runs without approvals.
@@ -75,8 +76,8 @@ class _Handlers:
 
     async def serve(self) -> None:
         server = Server("pitasks", version=VERSION, on_list_tools=self._list, on_call_tool=self._call)
-        async with stdio_server(stdout=_Flushed(self._wire)) as streams:
-            await server.run(*streams, server.create_initialization_options())
+        async with stdio_server(stdout=_Flushed(self._wire)) as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
 
     async def _list(self, context: Context, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
         tools = [
@@ -150,12 +151,13 @@ def _client_name(context: Context) -> str:
 
 def _request(context: Context, params: types.CallToolRequestParams) -> Request:
     meta: dict[str, Any] = dict(context.meta or {})
-    asks = context.session.client_capabilities and context.session.client_capabilities.elicitation
+    capabilities = context.session.client_capabilities
+    asks = capabilities.elicitation if capabilities else None
     return Request(
         name=params.name,
         arguments=params.arguments or {},
         id=str(meta.get("claudecode/toolUseId") or meta.get("callId") or context.request_id),
-        cwd=os.getcwd(),
+        cwd=_START_DIRECTORY,
         can_ask=asks is not None and (asks.form is not None or asks.url is None) and not is_child(),
     )
 

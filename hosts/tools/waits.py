@@ -67,7 +67,8 @@ def _collect(call: Call, waiting: Waiting, timeout: float | None, first: bool) -
 
 
 def _reply(call: Call, waiting: Waiting, arrived: list[Result]) -> Reply:
-    parts, held, left_out, room = [], [], [], REPLY_CHARACTERS
+    parts: list[str] = []
+    held, left_out, room = [], [], REPLY_CHARACTERS
     for result in arrived:
         text = _text(call, waiting, result)
         if parts and len(text) > room:

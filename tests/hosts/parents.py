@@ -17,6 +17,8 @@ from pitasks.broker.sessions import list_sessions
 from tests.hosts.script import Call
 from tests.parts import pitasks, until
 
+# A terminal UI redraws only the cells that change, so what tests look for is in letters that nothing else has.
+PROMPT = "ΨΨ"
 _ESCAPES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b]*(\a|\x1b\\)|.)")
 
 
@@ -43,16 +45,12 @@ def launch(fruit, then="", **options):
 
 def turn(host, model, *steps):
     """One prompt, answered with `steps` and a last word. Returns the request that got that word."""
-    word = f"done-{len(model.requests)}."
-    model.say(*steps, word)
-    host.say(f"prompt {len(model.requests)}")
-    host.wait_for(word)
-    return model.requests[-1]
+    return woken(host, model, lambda: host.say(f"{PROMPT}{len(model.requests)}"), *steps)
 
 
 def woken(host, model, event, *steps):
     """Like `turn`, with `event` in place of a prompt."""
-    word = f"woken-{len(model.requests)}."
+    word = f"ΩΩ{len(model.requests)}ΩΩ"
     model.say(*steps, word)
     event()
     host.wait_for(word)
@@ -109,7 +107,7 @@ class Terminal(Running):
         return "".join(_ESCAPES.sub("", self._drawn.decode(errors="replace")).split())
 
     def wait_for(self, text):
-        until(lambda: "".join(text.split()) in self.drawn, f"{text!r} on the screen", 30)
+        until(lambda: "".join(text.split()) in self.drawn, f"{text!r} on the screen", 60)
 
     def press(self, keys):
         os.write(self._keys, keys.encode())

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import signal
 import threading
 
 import pytest
@@ -12,7 +13,7 @@ import pitasks
 from pitasks.broker import keys
 from pitasks.hosts.claude.hook import socket_path
 from tests.hosts.mcp_client import ids_in
-from tests.hosts.parents import ClaudeStream, Terminal, install, launch, open_sessions, statuses, turn, woken
+from tests.hosts.parents import PROMPT, ClaudeStream, Terminal, install, launch, open_sessions, statuses, turn, woken
 from tests.hosts.script import Call, Shell
 from tests.parts import is_gone, until
 
@@ -105,7 +106,8 @@ def test_a_result_that_does_not_wake_comes_with_the_next_prompt(start, model, se
     turn(claude, model, launch("kiwi", wake=False))
     ripen("kiwi")
     until(lambda: statuses(server) == ["completing"])
-    assert re.search("(?s)(?=.*prompt 2).*ripe-kiwi", turn(claude, model).latest)
+    latest = turn(claude, model).latest
+    assert (PROMPT in latest, "ripe-kiwi" in latest, len(model.requests)) == (True, True, 3)
 
 
 def test_esc_during_a_wait_loses_nothing(start, model, server, ripen):
@@ -209,6 +211,13 @@ def test_claude_code_works_through_an_outage_and_is_woken_after_it(start, model,
     assert woken(claude, model, server.start).text.count("ripe-kiwi") == 1
 
 
+def test_claude_code_works_while_the_broker_is_frozen(start, model, server):
+    claude = start()
+    turn(claude, model)
+    server.process.send_signal(signal.SIGSTOP)
+    assert "fig" in turn(claude, model, Shell("echo fig")).latest
+
+
 def test_install_approves_looking_but_not_launching(programs, model, server):
     model.say(Call("bg_status"), Call("bg_run", {"command": "true"}), "the end")
     done = programs.run("claude", "--print", "--output-format", "json", *ASKING, input="go")
@@ -301,17 +310,23 @@ def test_claude_codes_own_subagent_is_told_to_wait_and_its_wait_is_the_delivery(
     assert ["ripe-kiwi" in request.text for request in model.requests] == [False, False, False, True, False]
 
 
-def test_resume_switches_back_to_the_earlier_conversations_session(start, model, server, ripen):
+def test_a_schedule_pauses_while_another_conversation_is_resumed(start, model, server, ripen):
+    def resume(id):
+        claude.say(f"/resume {id}")
+        until(lambda: open_sessions(server) == [id])
+        claude.wait_for("for shortcuts")
+
     claude = start()
-    turn(claude, model, Call("cron_manage", {"action": "add", "command": "true", "every": "1h"}))
+    turn(claude, model)
     [first] = open_sessions(server)
     claude.say("/clear")
-    until(lambda: open_sessions(server) not in ([], [first]))
-    assert "no schedules" in turn(claude, model, Call("cron_manage", {"action": "list"})).latest
-    claude.say(f"/resume {first}")
-    until(lambda: open_sessions(server) == [first])
-    turn(claude, model, launch("plum"))
+    [second] = until(lambda: {*open_sessions(server)} - {first})
+    turn(claude, model, Call("cron_manage", {"action": "add", "command": "true", "every": "1h"}))
+    resume(first)
+    assert "no schedules" in turn(claude, model, [Call("cron_manage", {"action": "list"}), launch("plum")]).latest
     assert "ripe-plum" in woken(claude, model, lambda: ripen("plum")).latest
+    resume(second)
+    assert "every 1h" in turn(claude, model, Call("cron_manage", {"action": "list"})).latest
 
 
 def test_a_result_that_claude_code_dropped_is_sent_once_more(start, model, server, programs, ripen):
@@ -329,3 +344,24 @@ def test_a_result_that_claude_code_dropped_is_sent_once_more(start, model, serve
     claude = start()
     assert turn(claude, model, launch("kiwi"), once_it_has_ended, "it never came").text.count("ripe-kiwi") == 1
     until(lambda: statuses(server) == ["terminal"])
+
+
+def test_a_claude_code_child_is_woken_by_its_own_task_and_the_parent_gets_one_result(start, model, programs, ripen):
+    settings = programs.claude_dir / "settings.json"
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"permissions": {"allow": ["mcp__pitasks"]}}))
+
+    def answer(request):
+        if PROMPT in request.text:
+            if "picked-kiwi" in request.latest:
+                return "ΩΩΩΩ"
+            return "asked" if request.tool_results else Call("subagent", {"agent": "worker", "task": "pick fruit"})
+        if "ripe-kiwi" in request.latest:
+            return "picked-kiwi"
+        return ripen("kiwi") or "waiting" if request.tool_results else launch("kiwi")
+
+    model.otherwise = answer
+    claude = start()
+    claude.say(PROMPT)
+    claude.wait_for("ΩΩΩΩ")
+    text = turn(claude, model).text
+    assert (text.count("picked-kiwi"), text.count("ripe-kiwi")) == (1, 0)
