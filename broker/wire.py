@@ -75,6 +75,8 @@ def explain(error: Exception, address: Address) -> PitasksError:
         cause = error.strerror or text
         return BrokerDown(f"can't reach the broker at {address}: {cause}; start it, or check PITASKS_URL")
     code, _, rest = text.removeprefix("ERR ").partition(" ")
+    if text.startswith("ERR Protocol error: unauthenticated"):  # How Redis says NOAUTH to a large command.
+        code = "NOAUTH"
     if code in _REFUSALS:
         return _REFUSALS[code](rest)
     if code in _PASSING:

@@ -78,9 +78,9 @@ class Link(asyncio.Protocol):
         self.close(exc)
 
     def data_received(self, data: bytes) -> None:
+        self.replies += 1  # Part of a long reply is a sign of life too.
         self._reader.feed(data)
         while not self.closed.done() and (reply := self._reader.gets()) is not False:
-            self.replies += 1
             if isinstance(reply, hiredis.ReplyError) and isinstance(explain(reply, self._address), BrokerDown):
                 self.close(reply)
             elif callback := self._callbacks.popleft():
