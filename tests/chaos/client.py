@@ -60,7 +60,7 @@ class Client:
                 if self._owed - self._in_doubt and self._random.random() < 0.3:
                     self._wait_for(self._random.choice(sorted(self._owed - self._in_doubt)))
                 for message in reader.claim(0.1):
-                    self._place(message.result, message.ack)
+                    self._place(message.task_id, message.result, message.ack)
                 self._settle_doubts()
 
     def _launch_some(self):
@@ -85,13 +85,13 @@ class Client:
     def _wait_for(self, task_id):
         with contextlib.suppress(TimeoutError, BrokerDown), self._session.waiting([task_id]) as waiting:
             for result in waiting.results(0.05):
-                self._place(result, lambda result=result: waiting.close([result]))
+                self._place(result.id, result, lambda result=result: waiting.close([result]))
 
-    def _place(self, result, acknowledge):
-        if result.id not in self._in_doubt:
-            self._note("placed", task=result.id, state=result.state)
+    def _place(self, task_id, result, acknowledge):
+        if task_id not in self._in_doubt:
+            self._note("placed", task=task_id, state=result and result.state)
         persist(acknowledge)
-        self._acknowledged(result.id)
+        self._acknowledged(task_id)
 
     def _acknowledged(self, task_id):
         self._note("acknowledged", task=task_id)
@@ -109,13 +109,16 @@ def task_for(folder, seed, number):
     """The command and options of a task. They depend on the seed alone."""
     chance = random.Random(f"{seed} task {number}")
     [behaviour] = chance.choices(list(_BEHAVIOURS), list(_BEHAVIOURS.values()))
+    # Some of the owner's tasks outlive its death, and their results must stay out of its next incarnation.
+    is_detached = number % (10 * CLIENTS) == CLIENTS - 1
+    behaviour = "sleep 2" if is_detached else behaviour
     code = chance.choice([0, 0, 0, 1, 7])
     command = f"""cd {shlex.quote(str(folder))}
         echo {number} $PITASKS_TASK $PITASKS_SESSION $PITASKS_INCARNATION >> runs
         {behaviour}
         echo {number}; echo {number} {code} >> ends; exit {code}"""
     limit = {"timeout": 0.3} if behaviour.endswith("wait") else {}
-    return command, {"on": "default", "cwd": "/", "env": {MARKER: str(folder)}, **limit}
+    return command, {"on": "default", "cwd": "/", "detach": is_detached, "env": {MARKER: str(folder)}, **limit}
 
 
 def persist(step):

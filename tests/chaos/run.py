@@ -108,8 +108,8 @@ class Run:
         step = self.total / (count + 1)
         with contextlib.suppress(Stalled):  # The checks will name what is missing.
             for turn in range(1, count + 1):
-                self._allow(min(self.total, int((turn + 0.7) * step)))
-                self._until(lambda turn=turn: self._progress() >= int((turn - 0.3) * step))
+                self._allow(min(self.total, int((turn + 0.5) * step)))
+                self._until(lambda turn=turn: self._progress() >= int(turn * step))
                 deck = deck or self._faults.sample(faults, len(faults))
                 fault = deck.pop()
                 fault(self, random.Random(self._faults.random()))
