@@ -27,7 +27,7 @@ def large_repository(folder):
 
 
 def received(server):
-    return int(server.call("INFO", "stats").partition(b"total_net_input_bytes:")[2].split()[0])
+    return int(server.broker.info("stats")["total_net_input_bytes"])
 
 
 def edit_and_launch(session, server, repo, place):

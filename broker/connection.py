@@ -75,6 +75,11 @@ class Broker:
             wire.close()
         return replies
 
+    def info(self, *sections: str) -> dict[str, str]:
+        """The fields of INFO."""
+        lines = b"".join(self.pipeline([("INFO", section) for section in sections])).decode(errors="replace")
+        return dict(line.split(":", 1) for line in lines.splitlines() if ":" in line)
+
     def _take_wire(self) -> Wire:
         if self._pid != os.getpid():  # After a fork, the sockets are the parent's.
             self._pid = os.getpid()

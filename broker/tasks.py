@@ -81,6 +81,10 @@ def listed(broker: Broker, caller: Caller) -> list[Record]:
     return read_records(broker.call(_LIST, caller.session, caller.incarnation))
 
 
+def lists_of(broker: Broker, sessions: Sequence[str]) -> list[list[Record]]:
+    return list(map(read_records, broker.pipeline([("HVALS", keys.LIVE + session) for session in sessions])))
+
+
 def read_records(stored: Sequence[bytes]) -> list[Record]:
     """In launch order. Any language may write the list, so a record that doesn't fit is skipped."""
     records = []
@@ -149,3 +153,8 @@ def send_input(broker: Broker, task_id: str, data: bytes) -> None:
     if len(data) > limits.INPUT_BYTES:
         raise BadInput(f"the input is {len(data):,} bytes and the limit is 8 MiB; send it in parts")
     broker.call(_INPUT, task_id, new_token(), data)
+
+
+def unread_inputs(broker: Broker, task_id: str) -> int:
+    """How many inputs its worker has yet to take."""
+    return int(broker.call("LLEN", keys.INPUT + task_id))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from pitasks.broker import keys, limits
+from pitasks.broker import limits, tasks
 from pitasks.broker.errors import BrokerDown, PitasksError, Refused
 from pitasks.broker.identity import this_machine
 from pitasks.broker.records import Result, own_output
@@ -151,7 +151,7 @@ def _forward_stdin(task: "Task", stopper: Stopper) -> None:
     try:
         while data := os.read(0, 1 << 18):
             task.input(data)
-            while task.session.broker.call("LLEN", keys.INPUT + task.id) >= _MOST_UNREAD_INPUTS:
+            while tasks.unread_inputs(task.session.broker, task.id) >= _MOST_UNREAD_INPUTS:
                 time.sleep(0.01)
         task.close_input()
     except Refused:  # It ended before our stdin did.

@@ -9,7 +9,7 @@ from typing import NamedTuple, get_args
 
 import click
 
-from pitasks.broker import fleet, keys, limits, tasks
+from pitasks.broker import fleet, limits, tasks
 from pitasks.broker.connection import Broker
 from pitasks.broker.errors import BrokerDown
 from pitasks.broker.records import Kind, Record, as_json
@@ -89,7 +89,7 @@ def _everyones(broker: Broker, whole_history: bool) -> list[Row]:
     if whole_history:
         lists = [tasks.history(broker, session) for session in sessions]
     else:
-        lists = list(map(tasks.read_records, broker.pipeline([("HVALS", keys.LIVE + one) for one in sessions])))
+        lists = tasks.lists_of(broker, sessions)
     rows = {record.id: Row(record, one) for one, records in zip(sessions, lists, strict=True) for record in records}
     # A detached task outlives its session's list.
     held = [task_id for worker in fleet.list_workers(broker) for task_id in fleet.held_tasks(broker, worker.name)]

@@ -48,8 +48,7 @@ def check_broker(url: str | None = None) -> Iterator[Finding]:
 
 
 def _server(broker: Broker) -> Iterator[Finding]:
-    lines = broker.call("INFO").decode(errors="replace").splitlines()
-    info = dict(line.split(":", 1) for line in lines if ":" in line)
+    info = broker.info("server", "memory", "persistence")
     program = f"Valkey {info['valkey_version']}" if "valkey_version" in info else f"Redis {info['redis_version']}"
     yield Finding("ok", "broker", f"{program} answers at {broker.address}" + " (private)" * bool(broker.embedded))
     reasons = unsafe_reasons(broker)

@@ -23,8 +23,7 @@ def daemons(home):
 
 
 def server_process():
-    info = connect().call("INFO", "server").decode()
-    return psutil.Process(int(info.partition("process_id:")[2].split()[0]))
+    return psutil.Process(int(connect().info("server")["process_id"]))
 
 
 def test_commands_that_race_start_one_server_and_one_worker(home):

@@ -31,8 +31,7 @@ class PrivateBroker:
             return
         self._embedded.revive(worker=False)
         if not (self._server and self._server.is_alive()):
-            info = self._broker.call("INFO", "server").decode()
-            self._server = Process.of(int(info.partition("process_id:")[2].split()[0]))
+            self._server = Process.of(int(self._broker.info("server")["process_id"]))
         now = time.monotonic()
         if self._service.draining or now - self._last_look < self._idle_seconds / 60:
             return
