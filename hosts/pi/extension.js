@@ -231,12 +231,18 @@ export default function (pi, options) {
     return takes ? ask(type, fields, { timeout: BOUNDARY_MS, use: place }) : void tell(type, fields);
   }
 
-  async function hold() {
-    for (let tries = 0; ctx && tries < TRIES; tries++) {
+  async function hold(signal) {
+    for (let tries = 0; ctx && !signal?.aborted && tries < TRIES; tries++) {
       start();
-      const reply = await ask("hold", {}, { use: place });
+      const reply = await ask("hold", {}, { signal, use: place });
       if (reply) return reply;
     }
+  }
+
+  function continueFor(reply) {
+    if (!reply?.wake) return;
+    owesWake = true;
+    return { continue: true };
   }
 
   on("input", (event) => void (promptedAt = event.streamingBehavior ? undefined : Date.now()));
@@ -260,19 +266,15 @@ export default function (pi, options) {
   on("message_end", ({ message }) => void (message.details?.messageIds && setImmediate(() => tell("entries"))));
 
   on("turn_end", async (event) => {
-    const goesOn = event.toolResults.length > 0 || event.context.pendingMessages.length > 0;
-    await boundary("turn_end", goesOn && event.outcome === "completed" && !ctx.signal?.aborted);
+    const takes = event.outcome === "completed" && !ctx.signal?.aborted;
+    const goesOn = event.toolResults.length > 0 || event.context.pendingMessages.length > 0 || event.continue;
+    await boundary("turn_end", takes && goesOn);
+    // A one-shot run waits here, as the last point at which an abort or a SIGTERM can still reach us.
+    if (takes && !goesOn && ctx && isOneShot()) return continueFor(await hold(ctx.signal));
   });
 
-  on("agent_before_settle", async (event) => {
-    const takes = event.outcome === "completed";
-    let reply = await boundary("run_end", takes && !isOneShot());
-    if (takes && ctx && isOneShot() && !event.continue && !ctx.hasPendingMessages()) {
-      reply = await hold();
-    }
-    owesWake = Boolean(reply?.wake);
-    if (owesWake) return { continue: true };
-  });
+  on("agent_before_settle", async ({ outcome }) =>
+    continueFor(await boundary("run_end", outcome === "completed" && !isOneShot())));
 
   on("agent_settled", ({ aborted }) => {
     // A later extension took back our `continue`, so the model has not seen what was placed.

@@ -157,6 +157,22 @@ def test_a_bridge_that_dies_again_and_again_between_placement_and_ack_repeats_no
     assert len(model.requests) == 3
 
 
+def test_an_unacknowledged_entry_that_is_only_on_another_branch_is_placed_again(pi, model, job, programs):
+    model.say(job.call(), "launched", "seen there", "seen here")
+    pi.run("go")
+    fork_point = pi.entries()[-1]["id"]
+    (programs.project / "bridge.pid").write_text(str(pi.bridges()[0].pid))
+    pi.command("/do-toggle freeze")
+    job.release()
+    pi.settled(2)
+    pi.command(f"/do-tree {fork_point}")
+    pi.kill_bridge()
+    pi.settled(3)
+    assert "seen there" not in model.requests[-1].text
+    assert model.requests[-1].text.count("kiwi") == 1
+    all_terminal(view(pi))
+
+
 def test_a_wake_that_pi_puts_off_behind_another_extensions_run_is_not_sent_again(pi, model, job):
     pi.command("/do-toggle linger")
     model.say(job.call(), "launched", Shell("true"), "the other run's answer", "seen")

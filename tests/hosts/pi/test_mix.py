@@ -43,6 +43,8 @@ class Mix:
         answers = [entry["id"] for entry in entries if entry["message"].get("stopReason") == "stop"]
         if answers:
             self.pi.escape()
+            # An entry whose bridge died before the ACK is rightly sent again if its branch is left.
+            until(lambda: all(message.state != "submitted" for message in self.session.mailbox.entries()))
             self.pi.prompt(f"/do-tree {self.random.choice(answers[-3:])}")
 
     def reload(self):

@@ -211,27 +211,35 @@ def test_a_one_shot_run_waits_for_its_own_tasks_and_has_no_schedules_or_peers(pr
     assert not {"cron_manage", "peer_list", "peer_send", "caller_ping"} & set(model.requests[0].tools)
 
 
-def test_a_one_shot_run_outlasts_its_bridge(programs, worker, model, job):
+@pytest.fixture
+def waiting_run(programs, worker, model, job):
+    """A one-shot pi whose model has ended its turn with a task running, and its session."""
     model.say(job.call(), "launched", "the final answer")
     with programs.popen("pi", "--mode", "json", "go", env=install(programs)) as pi:
-        pi.stdin.close()
-        next(line for line in pi.stdout if json.loads(line)["type"] == "agent_end")
-        [bridge] = psutil.Process(pi.pid).children()
-        bridge.kill()
-        job.release()
-        assert b"the final answer" in pi.stdout.read()
+        try:
+            pi.stdin.close()
+            events = map(json.loads, pi.stdout)
+            session = pitasks.Session(next(events)["id"], join=True)
+            next(one for one in events if one["type"] == "message_end" and one["message"].get("stopReason") == "stop")
+            yield pi, session
+        finally:
+            pi.kill()
+
+
+def test_a_one_shot_run_outlasts_its_bridge(waiting_run, model, job):
+    pi, _ = waiting_run
+    [bridge] = psutil.Process(pi.pid).children()
+    bridge.kill()
+    job.release()
+    assert b"the final answer" in pi.stdout.read()
     assert model.requests[-1].text.count("kiwi") == 1
 
 
-def test_a_one_shot_run_that_is_stopped_while_it_waits_exits_and_cancels_its_task(programs, worker, model, job):
-    model.say(job.call(), "launched")
-    with programs.popen("pi", "--mode", "json", "go", env=install(programs)) as pi:
-        pi.stdin.close()
-        session = pitasks.Session(json.loads(pi.stdout.readline())["id"], join=True)
-        next(line for line in pi.stdout if json.loads(line)["type"] == "agent_end")
-        [record] = session.tasks()
-        pi.terminate()
-        pi.stdout.read()
+def test_a_one_shot_run_that_is_stopped_while_it_waits_exits_and_cancels_its_task(waiting_run):
+    pi, session = waiting_run
+    [record] = session.tasks()
+    pi.terminate()
+    assert pi.wait(30) == 143
     assert session.task(record.id).wait(30).state == "cancelled"
 
 
