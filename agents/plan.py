@@ -112,7 +112,7 @@ def _runner(definition: Definition, asked: str | None, parent: Parent, sidecar: 
     if asked or definition.path:
         return cast(Runner, asked or definition.runner)
     if sidecar or parent.runner in PROGRAMS:
-        return "pi" if sidecar else cast(Runner, parent.runner)
+        return "pi" if sidecar else parent.runner
     return next((program for program in PROGRAMS if shutil.which(program)), definition.runner)
 
 

@@ -1,7 +1,7 @@
 """What a subagent adds to its program's own run time, through the Python API.
 
-The program alone gets the same prompt and options, and none of pitasks' tools. pi, Claude Code and Codex are included
-where `python -m tests.hosts.install` has been run, against the scripted model.
+The program is run alone with the same command line, and also bare, to show what it spends on loading pitasks' tools.
+pi, Claude Code and Codex are included where `python -m tests.hosts.install` has been run. The model is scripted.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -17,7 +18,8 @@ import pitasks
 from benchmarks.harness import milliseconds, print_table, scratch_server
 from pitasks.agents import catalog
 from pitasks.agents.plan import make_plan
-from pitasks.workers.runners import RUNNERS, Setting
+from pitasks.workers.child_setting import setting_for
+from pitasks.workers.runners import RUNNERS
 from tests.hosts.install import is_installed
 from tests.hosts.model import ScriptedModel
 from tests.hosts.programs import Programs
@@ -27,11 +29,13 @@ TARGET_MS = 20
 ANSWER = "kiwi"
 
 
-def run_alone(agent, runner_name, system_prompt_file):
+def run_alone(agent, runner_name, system_prompt_file, *, bare=False):
     plan = make_plan(catalog.find(agent, "."), ANSWER, ".", runner=runner_name)
-    runner = RUNNERS[runner_name](plan, Setting(str(system_prompt_file), shell="/bin/bash"))
+    env = {**os.environb, b"PI_SUBAGENT_CHILD": b"1"}
+    setting = setting_for(plan, env, str(system_prompt_file))
+    runner = RUNNERS[runner_name](plan, setting._replace(pi_extension=None, mcp_server=None) if bare else setting)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "bufsize": 0}
-    with subprocess.Popen(runner.argv(), **pipes) as program:
+    with subprocess.Popen(runner.argv(), env=env, **pipes) as program:
         runner.start()
         while runner.has_events and not runner.settled:
             program.stdin.write(runner.take_input())
@@ -46,12 +50,11 @@ def measure(session, agent, runner, repeats, system_prompt_file):
         result = session.agent(agent, ANSWER, runner=runner).wait(120)
         assert (result.state, result.output) == ("completed", ANSWER), result
 
-    def alone():
-        run_alone(agent, runner, system_prompt_file)
-
-    _, *rounds = [(milliseconds(alone), milliseconds(as_task)) for _ in range(repeats + 1)]
-    own, whole = (statistics.median(times) for times in zip(*rounds, strict=True))
-    return runner, own, whole, whole - own, f"under {TARGET_MS}"
+    alone = partial(run_alone, agent, runner, system_prompt_file)
+    ways = partial(alone, bare=True), alone, as_task
+    _, *rounds = [list(map(milliseconds, ways)) for _ in range(repeats + 1)]
+    bare, own, whole = (statistics.median(times) for times in zip(*rounds, strict=True))
+    return runner, bare, own, whole, whole - own, f"under {TARGET_MS}"
 
 
 def main(repeats=15):
@@ -74,7 +77,7 @@ def main(repeats=15):
         rows = [measure(session, "echo", "command", 10 * repeats, system_prompt_file)]
         for runner in ("pi", "claude", "codex") if is_installed() else ():
             rows.append(measure(session, "worker", runner, repeats, system_prompt_file))
-    print_table(("runner", "alone, ms", "as a subagent, ms", "added, ms", "target, ms"), rows)
+    print_table(("runner", "bare, ms", "alone, ms", "as a subagent, ms", "added, ms", "target, ms"), rows)
 
 
 if __name__ == "__main__":

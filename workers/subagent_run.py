@@ -27,6 +27,8 @@ from pitasks.workers.runners import RUNNERS, Runner
 if TYPE_CHECKING:
     from pitasks.workers.supervisor import Supervisor
 
+# How long a program that has answered gets to exit by itself.
+_EXIT_SECONDS = 2.0
 _RETRY_SECONDS = 1.0
 
 
@@ -213,7 +215,7 @@ class SubagentRun(Run):
             runner.forget()
         self._write_input(runner)
         self.child.write(b"")
-        self._exit_timer = self.worker.loop.call_later(runner.exit_seconds, self.stop, Stop("completed"))
+        self._exit_timer = self.worker.loop.call_later(_EXIT_SECONDS, self.stop, Stop("completed"))
 
     def stop(self, stop: Stop, *, grace: float = 3.0) -> None:
         if self._has_reported and stop.reason != "lost":

@@ -92,4 +92,7 @@ def _write(line: bytes) -> None:
 
 
 if __name__ == "__main__":
+    if os.getsid(0) == os.getsid(os.getppid()):
+        # Codex waits 2 s at its exit for our own process group to empty, and does not reap us meanwhile.
+        os.setpgid(0, os.getpgid(os.getppid()))
     Doorman(sys.argv[1], sys.argv[2:]).serve()

@@ -33,7 +33,6 @@ class Setting(NamedTuple):
 
 class Runner(ABC):
     has_events = True  # else its exit code decides the outcome
-    exit_seconds = 2.0  # how long it gets to exit by itself, once it has answered
 
     def __init__(self, plan: Plan, setting: Setting) -> None:
         self.plan, self.setting = plan, setting

@@ -19,8 +19,6 @@ _TOOL_SECONDS = 86_400  # Codex's own limit of a minute would cut `bg_wait` and 
 
 
 class Codex(Runner):
-    exit_seconds = 0.1  # all is saved by the turn's end, and it then idles for 2 s if it had an MCP server
-
     def __init__(self, plan: Plan, setting: Setting) -> None:
         super().__init__(plan, setting)
         self._unsent: deque[str] = deque()
