@@ -18,9 +18,7 @@ _FIX = "give it a password (requirepass, or an ACL user with `default` off), or 
 
 def unsafe_reasons(broker: Broker) -> list[str]:
     """Each is one line, with its fix after the last semicolon."""
-    lines = broker.call("INFO", "server").splitlines() + broker.call("INFO", "memory").splitlines()
-    info = dict(line.decode(errors="replace").split(":", 1) for line in lines if b":" in line)
-    return unfit_reasons(info) or _exposure(broker.address)
+    return unfit_reasons(broker.info("server", "memory")) or _exposure(broker.address)
 
 
 def refuse_if_unsafe(broker: Broker) -> None:

@@ -11,7 +11,7 @@ import msgspec
 from hiredis import ReplyError
 
 from pitasks.broker import fleet, keys
-from pitasks.broker.errors import BrokerError
+from pitasks.broker.errors import BrokerError, PitasksError
 from pitasks.broker.fleet import DrainOrder
 from pitasks.broker.identity import new_token
 from pitasks.broker.records import Stop
@@ -80,7 +80,7 @@ class Service:
             began = time.monotonic()
             try:
                 cause = str(await self._serve_one_link(is_return=bool(last_cause)))
-            except BrokerError as error:
+            except PitasksError as error:
                 cause = str(error)
             if cause != last_cause:
                 log.warning("out of contact; its tasks run on: %s", cause)

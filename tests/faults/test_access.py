@@ -1,5 +1,6 @@
 """TLS and ACL users, on the Redis that is installed, and what the deployment page tells people to type."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -120,6 +121,20 @@ def test_tasks_run_over_tls_and_through_a_restart(tls_server, job, home):
         tls_server.start()
         assert task.wait(timeout=30).output == "started\nended\n"
         assert client.run("true", on="far").notice is None
+
+
+def test_a_worker_outlives_the_replacing_of_its_tls_files(tls_server, certificates, job, tmp_path):
+    authority = shutil.copy(certificates / "server.crt", tmp_path)
+    with Worker(f"{tls_server.bare_url}?ssl_ca_certs={authority}") as worker:
+        task = job.launch(pitasks.Session("tls", tls_server.tls_url, join=True))
+        os.unlink(authority)
+        tls_server.kill()
+        tls_server.start()
+        until(lambda: "can't load the TLS files" in worker.log)
+        shutil.copy(certificates / "server.crt", tmp_path)
+        until(lambda: "back in contact" in worker.log, timeout=10)
+        job.release()
+        assert task.wait(timeout=30).ok
 
 
 def test_a_client_certificate_is_presented_where_the_server_wants_one(tls_server, certificates):

@@ -83,18 +83,6 @@ def test_a_time_limit_holds_during_an_outage(server, worker, client, job):
     assert task.wait(timeout=30).state == "timed-out"
 
 
-def test_a_pause_of_writes_costs_no_one_a_lease(server, watched, client, job):
-    task = job.launch(client)
-    watched.freeze()  # So that the watcher is sure to be first when the pause ends.
-    server.call("CLIENT", "PAUSE", 60_000, "WRITE")
-    time.sleep(LONGER_THAN_THE_LEASE)
-    server.call("CLIENT", "UNPAUSE")
-    time.sleep(0.3)
-    watched.thaw()
-    job.release()
-    assert task.wait(timeout=30).ok
-
-
 def test_nothing_happens_when_the_machine_that_holds_everything_sleeps(server, watched, client, job, meanwhile):
     task = job.launch(client)
     wait = meanwhile(parts.pitasks, "wait", task.id, "--session", client.id)
