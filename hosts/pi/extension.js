@@ -124,7 +124,7 @@ export default function (pi, options) {
   const parents = new Map(); // a nested call's id -> the id of the call that made it
   let ctx; // set only while this copy serves a session: pi's objects throw once they are stale
   let memory, bridge, leaf, declared, restart, idleWatch, promptedAt, nested = [];
-  let failures = 0, isBusy = false, isRunning = false, owesWake = false;
+  let failures = 0, isBusy = false, isRunning = false, isLeaving = false, owesWake = false;
 
   const isOneShot = () => ctx.mode === "print" || ctx.mode === "json";
   // A prompt is not yet a run while pi checks it, and pi would refuse it if a run of ours started first.
@@ -159,7 +159,8 @@ export default function (pi, options) {
       if (!ctx) return;
       if (!failures) tellUser(`pitasks: its bridge stopped (${why}). Restarting it; tasks run on.`, "warning");
       ctx.ui.setStatus("pitasks", "tasks: unavailable");
-      restart = setTimeout(() => ctx && start(), Math.min(30000, 100 * (2 ** failures++ - 1))).unref();
+      const longest = declared ? 1000 : 30000; // only a bridge that has worked can have results waiting
+      restart = setTimeout(() => ctx && start(), Math.min(longest, 100 * (2 ** failures++ - 1))).unref();
     }));
     const manager = ctx.sessionManager;
     const hello = {
@@ -187,6 +188,7 @@ export default function (pi, options) {
   // Delivery
 
   function offer({ messages, ids, wake }) {
+    if (isLeaving) return tell("refused", { ids }); // pi is idle, but a run would cross into its next runtime
     if (!ctx.isIdle() || isBusy || isPrompted()) {
       tell("refused", { ids });
       return watchForIdle();
@@ -364,12 +366,14 @@ export default function (pi, options) {
     if (!memories.has(id)) memories.set(id, { isNew: true, kept: {}, inHand: [] });
     memory = memories.get(id);
     if (memory.isServed) return; // by another copy of this extension
-    [memory.isServed, ctx] = [true, context];
+    [memory.isServed, ctx, isLeaving, isBusy] = [true, context, false, !context.isIdle()];
+    if (isBusy) watchForIdle();
     if (options.declared) declare(options.declared);
     else await start();
   });
 
   on("session_shutdown", async ({ reason }) => {
+    isLeaving = true;
     if (memory.kept.incarnation && reason !== "reload") start();
     const last = bridge, id = ctx.sessionManager.getSessionId();
     clearInterval(last?.watchdog);
