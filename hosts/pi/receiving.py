@@ -21,6 +21,7 @@ class Receiving:
         self._pipe = pipe
         self._branch: set[str] = set()
         self._in_hand = hello.in_hand
+        self._replied: set[str] = set()  # what the replies of waits have carried since the last boundary
         # A one-shot pi prints its last message and exits, so nothing may be added once it has settled.
         self._routes = () if hello.one_shot else (Route.IDLE,)
 
@@ -63,6 +64,10 @@ class Receiving:
 
     def at(self, boundary: Boundary) -> dict[str, Any]:
         """The offer for a boundary at which pi stands, if there is one."""
+        # What the model waited for and did not get goes in now, whatever its intent, before a second wait can lose it.
+        if any(id not in self._branch for id in self._replied):
+            boundary = Boundary.RUN_START
+        self._replied.clear()
         submit = self.delivery and self.delivery.boundary(boundary, answer_later=True)
         return _as_offer(submit) if submit else {}
 
@@ -76,10 +81,12 @@ class Receiving:
             return bool(receiver.waking())
 
     def hand_over(self, reply: Reply) -> list[str]:
-        if self.delivery:
-            return reply.hand_over(self.delivery)
-        reply.release()
-        return []
+        if not self.delivery:
+            reply.release()
+            return []
+        ids = reply.hand_over(self.delivery)
+        self._replied.update(ids)
+        return ids
 
     def _report(self) -> contextlib.AbstractContextManager[Receiver]:
         return self.delivery.report() if self.delivery else contextlib.nullcontext(Receiver(()))

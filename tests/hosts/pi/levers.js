@@ -18,8 +18,12 @@ export default function (pi) {
   const erase = () => (flags.has("erase") ? { entries: [], continue: false } : undefined);
   pi.on("turn_end", erase);
   pi.on("agent_before_settle", erase);
-  pi.on("tool_result", ({ toolName }) => {
-    if (flags.has("erase") && toolName === "bg_wait") return { content: [{ type: "text", text: "erased" }], details: {} };
+  // Never the same result twice: a second drop rightly leaves it uncertain, for a person to resend.
+  pi.on("tool_result", ({ details }) => {
+    const ids = details?.messageIds;
+    if (!flags.has("erase") || !ids || ids.some((id) => flags.has(id))) return;
+    for (const id of ids) flags.add(id);
+    return { content: [{ type: "text", text: "erased" }], details: {} };
   });
   pi.on("session_before_compact", async ({ preparation: { firstKeptEntryId, tokensBefore } }, ctx) => {
     if (flags.delete("slow-compaction")) await ctx.ui.confirm("compaction", "go on?");

@@ -210,9 +210,10 @@ def test_the_reply_of_a_wait_is_the_only_delivery(pi, model, job):
     assert model.requests[-1].text.count("kiwi") == 1
 
 
-def test_a_result_whose_wait_reply_another_extension_erased_comes_as_a_message(pi, model, job):
+@pytest.mark.parametrize("wake", [True, False])
+def test_a_result_whose_wait_reply_another_extension_erased_follows_at_once(pi, model, job, wake):
     pi.command("/do-toggle erase")
-    model.say(job.call(), Call("bg_wait"), "seen")
+    model.say(job.call(wake=wake), Call("bg_wait"), "seen")
     pi.prompt("go")
     reserved(pi)
     job.release()
