@@ -32,8 +32,8 @@ class Hold:
         self._bell = keys.BELL + self.token
         self._has_made_contact = False
         self._pulse = pulse_of(broker)
-        self._pulse.holds.add(self.token)
-        self._pulse.start()
+        self._pulse.add_hold(self.token)
+        self._lapses = self._pulse.lapses
 
     def listen(self, first: Sequence[Command], seconds: float | None) -> Heard:
         """Runs `first`, then waits a little for the bell, in one round trip.
@@ -44,11 +44,12 @@ class Hold:
         pop: Command = ("LMPOP", 1, self._bell, "LEFT", "COUNT", WORDS_AT_ONCE)
         if seconds >= 0.001:
             pop = ("BLMPOP", f"{seconds:.3f}", *pop[1:])
-        commands = [*first, ("PEXPIRE", keys.HOLD + self.token, limits.HOLD_MS), pop]
-        failures = self.broker.failures
+        revival = self._pulse.revival()
+        commands = [*revival, *first, ("PEXPIRE", keys.HOLD + self.token, limits.HOLD_MS), pop]
+        failures, lapses = self.broker.failures, self._pulse.lapses
         try:
             send = self.broker.attempt if self._has_made_contact else self.broker.pipeline
-            *replies, is_held, popped = send(commands)
+            *replies, is_held, popped = send(commands)[len(revival) :]
         except BrokerError as error:
             is_passing = isinstance(error, BrokerDown) or "disk" in str(error)
             if not (is_passing and (self._has_made_contact or self.broker.has_answered)):
@@ -57,7 +58,9 @@ class Hold:
             time.sleep(min(seconds, 0.1))
             return Heard([], [], is_intact=False)
         self._has_made_contact = True
-        return Heard(replies, popped[1] if popped else [], bool(is_held) and failures == self.broker.failures)
+        is_intact = bool(is_held) and failures == self.broker.failures and lapses == self._lapses
+        self._lapses = lapses
+        return Heard(replies, popped[1] if popped else [], is_intact)
 
     def ring(self) -> None:
         """Ends a `listen` that another thread is in."""

@@ -9,9 +9,10 @@ from collections.abc import Callable
 from pitasks.broker import keys, limits
 from pitasks.broker.connection import Broker
 from pitasks.broker.errors import PitasksError
-from pitasks.broker.scripts import Command
+from pitasks.broker.scripts import Command, Script
 from pitasks.broker.sessions import Caller, close_dead_sessions, touch
 
+_REVIVE = Script("revive")
 _BEAT_SECONDS = 0.5
 _HOLDS_EVERY = 3
 _OWNERS_EVERY = 20
@@ -24,11 +25,27 @@ class Pulse:
         self.owners: set[Caller] = set()
         # Called at each beat while something here waits.
         self.while_waiting: Callable[[], None] | None = None
+        # Rises whenever the holds may have lapsed, and with them whatever was registered under their tokens.
+        self.lapses = 0
+        self._renewed_at = 0.0
         self._lock = threading.Lock()
         self._is_running = False
 
+    def add_hold(self, token: str) -> None:
+        if not self.holds:
+            self._renewed_at = time.time()
+        self.holds.add(token)
+        self.start()
+
+    def revival(self) -> list[Command]:
+        """After an outage or a sleep all holds go back in one step, or a reader could take what a wait had reserved."""
+        if time.time() - self._renewed_at < limits.HOLD_MS / 2000:
+            return []
+        self.lapses += 1
+        return [(_REVIVE, *self.holds.copy())]
+
     def start(self) -> None:
-        """Call after adding a hold or an owner. The thread ends when there are none."""
+        """Call after adding an owner. The thread ends when there are no owners or holds."""
         with self._lock:
             if not self._is_running:
                 self._is_running = True
@@ -49,15 +66,17 @@ class Pulse:
     def _beat(self, beat: int) -> None:
         if self.broker.embedded and (self.holds or beat % _OWNERS_EVERY == 0):
             self.broker.embedded.revive()
-        commands: list[Command] = []
-        if beat % _HOLDS_EVERY == 0:
-            for token in self.holds.copy():
-                commands += [("PEXPIRE", keys.HOLD + token, limits.HOLD_MS), ("PEXPIRE", keys.BELL + token, 60_000)]
+        began, commands = time.time(), self.revival() if self.holds else []
+        renews = bool(commands) or beat % _HOLDS_EVERY == 0
+        for token in self.holds.copy() if renews else ():
+            commands += [("PEXPIRE", keys.HOLD + token, limits.HOLD_MS), ("PEXPIRE", keys.BELL + token, 60_000)]
         if beat % _OWNERS_EVERY == 0 and self.owners:
             commands.append(touch(list(self.owners)))
             close_dead_sessions(self.broker, only_away=True)
         if commands:
             self.broker.attempt(commands)
+        if renews:
+            self._renewed_at = began
         if self.holds and self.while_waiting:
             self.while_waiting()
 

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import pitasks
-from pitasks.broker import keys
+from pitasks.broker import keys, limits
 from pitasks.broker.errors import BrokerDown
 from pitasks.broker.scripts import Script
 from tests import parts
@@ -52,6 +52,20 @@ def test_tasks_run_on_through_an_outage_and_their_results_land_afterwards(server
     ]
     assert followed.result(30) == "started\nended\n"
     assert list(client.messages(timeout=0)) == []
+
+
+def test_a_wait_keeps_its_result_from_a_reader_through_an_outage_that_outlasts_its_hold(server, worker, client, job):
+    task = job.launch(client)
+    with client.waiting(task) as waiting:
+        waiting.reserve()
+        server.kill()
+        job.release()
+        time.sleep(limits.HOLD_MS / 1000)
+        server.start()
+        until(lambda: task.result().outcome)
+        assert list(client.messages(timeout=0)) == []
+        waiting.close(waiting.results(30))
+    assert task.result().status == "terminal"
 
 
 def test_a_launch_during_an_outage_is_refused_and_never_runs(server, worker, client, job):
