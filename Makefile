@@ -30,7 +30,7 @@ test-install: .venv/with-test
 chaos: .venv/with-test
 	$(BIN)/python -m tests.chaos --seed $(SEED) --tasks $(TASKS)
 
-bench: .venv/with-test .venv/with-bench
+bench: .venv/with-test .venv/with-bench .venv/with-browser
 	$(BIN)/python -m benchmarks $(ONLY)
 
 lint: .venv/with-test .venv/with-lint

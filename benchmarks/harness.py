@@ -13,7 +13,7 @@ from tests.parts import Server
 
 @contextlib.contextmanager
 def scratch_server():
-    """A server like the one in compose.yaml, on loopback, and a state folder of its own."""
+    """A server on loopback with an append-only file, synced each second, and a state folder of its own."""
     with (
         tempfile.TemporaryDirectory(prefix="pitasks-bench-") as home,
         Server("--appendonly", "yes", program=server_program(), tcp=True) as server,

@@ -54,3 +54,16 @@ def session(worker):
     """An owned session on a real server with a real worker."""
     with pitasks.Session() as opened:
         yield opened
+
+
+@pytest.fixture
+def shell_agent(tmp_path, monkeypatch):
+    """The name of a real subagent that runs its prompt as a shell script."""
+    folder = tmp_path / "user" / ".pi" / "agent" / "agents"
+    folder.mkdir(parents=True)
+    (folder / "sh.md").write_text("---\nname: sh\ndescription: Runs its prompt\nrunner: command\ncommand: sh\n---\n")
+    (tmp_path / "project").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    monkeypatch.delenv("PI_CODING_AGENT_DIR", raising=False)
+    monkeypatch.chdir(tmp_path / "project")
+    return "sh"

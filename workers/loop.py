@@ -9,6 +9,7 @@ import resource
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+from pitasks.broker import scripts
 from pitasks.broker.connection import Broker
 from pitasks.broker.fleet import queue_label
 from pitasks.broker.safety import refuse_if_unsafe
@@ -33,6 +34,7 @@ def serve(options: Options, lifeline: int, adopter: int | None) -> None:
     with contextlib.suppress(ValueError, OSError):  # Each task takes two or more.
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_DESCRIPTORS, hard % 2**63)), hard))
     _keep_descriptors_from_tasks()
+    scripts.read_all()
     asyncio.new_event_loop().run_until_complete(_serve(options, broker, lifeline, adopter))
 
 

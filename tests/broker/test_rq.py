@@ -43,15 +43,6 @@ def stock_worker(server):
 
 def test_the_key_names_are_rqs_own(queue):
     assert [
-        keys.RQ_JOB,
-        keys.RQ_QUEUE + "default",
-        keys.RQ_QUEUES,
-        keys.RQ_QUEUE_WORKERS + "default",
-        keys.RQ_WORKER,
-        keys.RQ_WORKERS,
-        keys.RQ_STARTED + "default",
-        keys.RQ_SUSPENDED,
-    ] == [
         Job.redis_job_namespace_prefix,
         queue.key,
         queue.redis_queues_keys,
@@ -60,6 +51,15 @@ def test_the_key_names_are_rqs_own(queue):
         rq.Worker.redis_workers_keys,
         queue.started_job_registry.key,
         suspension.WORKERS_SUSPENDED,
+    ] == [
+        keys.RQ_JOB,
+        keys.RQ_QUEUE + "default",
+        keys.RQ_QUEUES,
+        keys.RQ_QUEUE_WORKERS + "default",
+        keys.RQ_WORKER,
+        keys.RQ_WORKERS,
+        keys.RQ_STARTED + "default",
+        keys.RQ_SUSPENDED,
     ]
 
 

@@ -6,7 +6,6 @@ import pytest
 
 from tests.faults.helpers import WAITS_FOR_A_CHILD, await_beats, info_of, machine, needs
 from tests.parts import until
-from tests.relay.conftest import shell_agent as shell_agent
 
 ONE_CPU = ["taskset", "-c", str(min(os.sched_getaffinity(0)))] if hasattr(os, "sched_getaffinity") else []
 
