@@ -29,7 +29,7 @@ def _read(text: str) -> float:
 def format_duration(seconds: float) -> str:
     """The two largest units: `0.4s`, `12s`, `5m3s`, `1h30m`."""
     if seconds < 10:
-        return f"{round(seconds, 2 if seconds < 1 else 1):g}s"
+        return f"{round(seconds, 3 if seconds < 0.01 else 2 if seconds < 1 else 1):g}s"
     rest, parts = int(seconds), list[str]()
     for unit in "dhms":
         count, rest = divmod(rest, int(_SECONDS[unit]))

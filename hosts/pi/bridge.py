@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pitasks.agents.dispatch import Parent, can_host_async
+from pitasks.broker.errors import PitasksError
 from pitasks.hosts.pi import commands
 from pitasks.hosts.pi.child import ChildConversation
 from pitasks.hosts.pi.conversation import Conversation
@@ -14,6 +15,7 @@ from pitasks.hosts.pi.declarations import declarations
 from pitasks.hosts.pi.pipe import Event, Hello, Pipe
 from pitasks.hosts.tools.calls import DECLINED, Call, Cancellation, NeedsConfirmation, is_child
 from pitasks.hosts.tools.table import call_tool, failure
+from pitasks.machine.output import one_line
 
 if TYPE_CHECKING:
     from pitasks.machine.guard.polling import PollingRule
@@ -103,9 +105,11 @@ class Bridge:
         return {"text": reply.text, "isError": reply.is_error, "details": reply.details, "ids": ids}
 
     def _command(self, event: Event, cancellation: Cancellation) -> dict[str, Any]:
-        call = Call(session=self._conversation.session(), cwd=self._cwd, cancellation=cancellation)
         try:
+            call = Call(session=self._conversation.session(), cwd=self._cwd, cancellation=cancellation)
             return {"text": commands.run(event.name, event.text, call, one_shot=self._one_shot)}
+        except PitasksError as error:  # For a person, and pi adds its own "Error:".
+            return {"text": one_line(str(error), 1500).replace("bg_status", "/tasks"), "isError": True}
         finally:
             self._conversation.hear(Event(type="changed"))
 

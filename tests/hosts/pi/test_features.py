@@ -49,9 +49,9 @@ def test_tasks_lists_shows_and_kills_as_the_user(pi):
 
 
 def test_a_mistyped_command_gets_one_line_and_launches_nothing(pi):
-    for text, fix in [("/bg", "/bg ["), ("/bg --wak ls", "/bg ["), ("/tasks kill", "kill ID"), ("/tasks zz", "'zz'")]:
+    for text, fix in [("/bg", "/bg ["), ("/bg --wak ls", "/bg ["), ("/tasks kill", "kill ID"), ("/tasks z", "/tasks")]:
         [line] = pi.command(text).splitlines()
-        assert fix in line
+        assert fix in line and not line.startswith("Error")
     assert view(pi).tasks() == []
 
 
