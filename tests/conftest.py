@@ -1,10 +1,15 @@
 import os
+import signal
 
 import pytest
 
 import pitasks
 from pitasks import admin
 from tests.parts import Server, Worker
+
+# A run in the background or under nohup ignores these, and so would every command that a test sends them to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)
