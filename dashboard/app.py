@@ -73,7 +73,8 @@ class Dashboard:
             Route("/metrics", self.metrics),
             *(Route(f"/api/{look.__name__}", look) for look in (self.overview, self.session, self.task, self.log)),
             *(Route(f"/api/{act.__name__}", act, methods=["POST"]) for act in (self.kill, self.resend, self.dismiss)),
-            Mount("/static", StaticFiles(directory=_STATIC)),
+            # Some installers link each file into place.
+            Mount("/static", StaticFiles(directory=_STATIC, follow_symlink=True)),
         ]
         return Starlette(
             routes=routes,

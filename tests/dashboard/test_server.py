@@ -36,6 +36,14 @@ def test_its_first_line_is_a_loopback_address_with_a_new_token(dash):
         assert other.request("/", token=dash.token).status == 403
 
 
+def test_it_serves_its_own_scripts_and_no_other_file(dash):
+    assert [dash.request(f"/static/{name}").status for name in ("main.js", "../app.py", "%2e%2e/app.py")] == [
+        200,
+        404,
+        404,
+    ]
+
+
 def test_a_request_without_the_token_or_from_elsewhere_gets_nothing(dash, session):
     task = when_running(session.run("sleep 600"))
     strangers = [
