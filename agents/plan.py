@@ -110,9 +110,9 @@ def _runner(definition: Definition, asked: str | None, parent: Parent, sidecar: 
     if asked and asked not in RUNNERS:
         raise BadInput(f"the runner {asked[:40]!r} is not one of {', '.join(RUNNERS)}")
     if asked or definition.path:
-        return cast(Runner, asked or definition.runner)
+        return asked if asked else definition.runner
     if sidecar or parent.runner in PROGRAMS:
-        return "pi" if sidecar else parent.runner
+        return "pi" if sidecar else cast(Runner, parent.runner)
     return next((program for program in PROGRAMS if shutil.which(program)), definition.runner)
 
 

@@ -3,7 +3,7 @@
 redis-py would add 100 ms to every command's start-up, and more per call than Redis itself takes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import hiredis
@@ -15,6 +15,7 @@ from pitasks.broker.version import FORMAT
 
 _REFUSALS = {"REFUSED": Refused, "ENDED": SessionEnded, "UNKNOWN": UnknownTask}
 _PASSING = ("LOADING", "BUSY", "NOSCRIPT", "MASTERDOWN", "READONLY", "UNBLOCKED")
+_pack_one: Callable[[Any], bytes] = hiredis.pack_command  # Its stub allows only one argument.
 
 
 class Wire:
@@ -54,7 +55,7 @@ class Wire:
 
 
 def pack(commands: Sequence[Command], loaded: set[Script]) -> bytes:
-    return b"".join([hiredis.pack_command(for_the_wire(command, loaded)) for command in commands])
+    return b"".join([_pack_one(for_the_wire(command, loaded)) for command in commands])
 
 
 def check_replies(replies: list[Any], address: Address) -> list[Any]:

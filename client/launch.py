@@ -169,7 +169,7 @@ def _add_work(spec: Spec, work: Command | Subagent) -> str:
         spec.line = words[0]
         return work
     spec.argv = words
-    return shlex.join(map(os.fspath, work))
+    return shlex.join(map(os.fsdecode, words))
 
 
 def _spec(options: RunOptions) -> Spec:

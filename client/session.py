@@ -122,7 +122,7 @@ class Session:
 
     def task(self, id: str) -> Task:
         """A task by its whole id, from any session, or by a prefix that only one of this session's has."""
-        return Task(self, *self.resolve_all(id))
+        return Task(self, self.resolve_all(id)[0])
 
     def resolve_all(self, which: Tasks) -> list[str]:
         several = [which] if isinstance(which, str | Task) else list(which)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pitasks import logs
 from pitasks.broker import fleet, tasks
 from pitasks.broker.records import Record, Result
+from pitasks.logs import Chunk
 
 if TYPE_CHECKING:
     from pitasks.session import Session
@@ -73,7 +74,7 @@ class Task:
         """Its output as clean text, from the start and then as it comes, until it ends."""
         return filter(None, logs.as_text(self.chunks(follow=True), live=True))
 
-    def chunks(self, *, follow: bool = False, until_ready: bool = False) -> Iterator["logs.Chunk"]:
+    def chunks(self, *, follow: bool = False, until_ready: bool = False) -> Iterator[Chunk]:
         """Its raw output."""
         return logs.chunks(self.session.broker, self.id, follow=follow, until_ready=until_ready)
 

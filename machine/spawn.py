@@ -22,8 +22,12 @@ def shell_argv(line: bytes, environment: dict[bytes, bytes]) -> list[bytes]:
 
 @lru_cache(maxsize=16)
 def _shell(path: bytes | None) -> bytes:
-    found = shutil.which(b"bash", path=path) or shutil.which(b"bash", path=os.defpath)
+    found = _find(b"bash", path) or _find(b"bash", os.fsencode(os.defpath))
     return found if found and os.path.isabs(found) else b"/bin/sh"
+
+
+def _find(program: bytes, path: bytes | None) -> bytes | None:
+    return shutil.which(program, path=None if path is None else os.fsdecode(path))
 
 
 def spawn(task_id: str, argv: list[bytes], cwd: bytes, environment: dict[bytes, bytes], stdio: tuple[int, ...]) -> int:
@@ -34,7 +38,7 @@ def spawn(task_id: str, argv: list[bytes], cwd: bytes, environment: dict[bytes, 
             os.chdir(cwd)
         except OSError as error:
             raise MissingDirectory(error.errno, error.strerror) from None
-        program = argv[0] if b"/" in argv[0] else shutil.which(argv[0], path=environment.get(b"PATH"))
+        program = argv[0] if b"/" in argv[0] else _find(argv[0], environment.get(b"PATH"))
         if program is None:
             raise FileNotFoundError(errno.ENOENT, "not found on the task's PATH")
         actions = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(stdio)]

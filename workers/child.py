@@ -41,7 +41,7 @@ class Child:
             for channel in ("out", "err") if split else ("out",):
                 ours, theirs = os.pipe()
                 its_ends.append(theirs)
-                self.outputs[ours] = channel  # type: ignore[assignment]
+                self.outputs[ours] = channel
             stdio = (_EMPTY_INPUT, its_ends[0], its_ends[-1])
             if stdin:
                 theirs, self._stdin = os.pipe()

@@ -41,8 +41,8 @@ class Mirror(Worker):
             self.heartbeat(pipeline=pipeline)
             pipeline.hset(self.key, mapping=self.serialize())
             self.set_state("busy" if is_busy else "idle", pipeline)
-            counts = {"successful_job_count": self.successful_job_count, "failed_job_count": self.failed_job_count}
-            pipeline.hset(self.key, mapping=counts)
+            pipeline.hset(self.key, "successful_job_count", self.successful_job_count)
+            pipeline.hset(self.key, "failed_job_count", self.failed_job_count)
             worker_registration.register(self, pipeline)
             pipeline.sadd(keys.RQ_QUEUES, *self.queue_keys())
             pipeline.execute()

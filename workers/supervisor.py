@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -54,7 +55,7 @@ class Supervisor:
         self.changed = asyncio.Event()
         self.link: Link | None = None
         self.link_token = ""
-        self.is_in_contact = lambda: False
+        self.is_in_contact: Callable[[], bool] = lambda: False
         self._linked_at = 0
         self._new: list[Run] = []
         self._unflushed: set[Run] = set()

@@ -34,7 +34,7 @@ def _prompt_duties(broker: Broker, service: Service) -> list[Duty]:
         (1, Scheduler(broker)),
     ]
     if mirror := supervisor.mirror:
-        duties.append((5, lambda: service.draining or mirror.announce(is_busy=bool(supervisor.runs))))
+        duties.append((5, lambda: None if service.draining else mirror.announce(is_busy=bool(supervisor.runs))))
     if supervisor.options.embedded:
         duties.insert(0, (1, PrivateBroker(broker, service).tend))
     return duties
