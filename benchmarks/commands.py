@@ -10,6 +10,7 @@ from unittest import mock
 
 import pitasks
 from benchmarks.harness import median_ms, milliseconds, print_table, scratch_server
+from benchmarks.peers.systems import Pueue
 from tests.parts import Worker, until
 from tests.parts import pitasks as run_pitasks
 
@@ -54,8 +55,20 @@ def start_up(rounds):
     # Interleaved, and the first round only fills the bytecode cache.
     samples = [[measure() for measure in measures.values()] for _ in range(3 * rounds + 1)][1:]
     medians = [statistics.median(column) for column in zip(*samples, strict=True)]
-    targets = [None, None, f"under {2 * medians[1]:.0f}", "goal 60", "goal 60"]
-    print_table(["start-up", "median ms", "target"], zip(measures, medians, targets, strict=True))
+    print_table(["start-up", "median ms"], zip(measures, medians, strict=True))
+
+
+def beside_pueue(url, rounds):
+    with Pueue(url, 8) as pueue:
+        measures = {
+            "pitasks run --wait": lambda: timed("run", "--wait", "--", "echo hi", check=b"hi\n".__eq__),
+            "pueue add, wait": lambda: milliseconds(lambda: pueue.call("pueue", "wait", pueue.launch(["echo", "hi"]))),
+            "pueue add, polled": lambda: milliseconds(lambda: pueue.wait([pueue.launch(["echo", "hi"])])),
+        }
+        samples = [[measure() for measure in measures.values()] for _ in range(2 * rounds)]
+    medians = [statistics.median(column) for column in zip(*samples, strict=True)]
+    rows = [[name, median, medians[0] / median] for name, median in zip(measures, medians, strict=True)]
+    print_table(["whole processes", "median ms", "pitasks / this"], rows)
 
 
 def verbs(session, count, line, size):
@@ -116,6 +129,8 @@ def main(rounds=5):
         Worker(server.url),
     ):
         start_up(rounds)
+        if Pueue.is_installed():
+            beside_pueue(server.url, rounds)
         small, large = (
             [verbs(pitasks.Session(f"bench-{size[0]}-{number}", join=True), *size) for number in range(rounds)]
             for size in ((1, "echo hi", 3), (MANY, FLOOD, LOG_BYTES))

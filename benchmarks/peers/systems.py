@@ -183,7 +183,13 @@ class Pueue(System):
         return self.call("pueue", "add", "--print-task-id", "--", shlex.join(argv)).strip()
 
     def wait(self, handles):
-        self.call("pueue", "wait", "--quiet", *handles)
+        """`pueue wait` looks only every 2 s, so asking for the status is quicker."""
+
+        def have_ended():
+            tasks = json.loads(self.call("pueue", "status", "--json"))["tasks"]
+            return all("Done" in tasks[handle]["status"] for handle in handles)
+
+        until(have_ended, timeout=300)
 
     def outputs(self, handles):
         self.wait(handles)
@@ -208,7 +214,8 @@ class TaskSpooler(System):
         return self.call("tsp", *argv).strip()
 
     def output(self, handle):
-        return self.call("tsp", "-c", handle)
+        # Now and then it fails, if the job starts or ends at that moment.
+        return until(lambda: self.call("tsp", "-c", handle, check=False))
 
     def processes(self):
         # Its server and runners detach. They are ours if they carry this run's socket.
