@@ -4,7 +4,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import hiredis
@@ -12,7 +12,7 @@ import hiredis
 from pitasks.broker import settings
 from pitasks.broker.address import REPLY_SECONDS, Address
 from pitasks.broker.embedded import Embedded
-from pitasks.broker.errors import BrokerDown
+from pitasks.broker.errors import BrokerDown, BrokerError
 from pitasks.broker.scripts import Argument, Command, Script
 from pitasks.broker.wire import Wire, check_replies, explain
 
@@ -31,6 +31,8 @@ class Broker:
         # Rises with every failed call, so that a watcher can tell whether its contact was unbroken.
         self.failures = 0
         self.has_answered = False
+        # What was posted, and has not been seen to succeed. In order, with no values.
+        self.unconfirmed: dict[Command, None] = {}
         self._idle: deque[Wire] = deque()
         self._pid = os.getpid()
 
@@ -59,7 +61,8 @@ class Broker:
         wire = None
         try:
             wire = self._take_wire()
-            replies = check_replies(wire.exchange(commands, timeout), self.address)
+            exchange = partial(self._after_posts, wire) if self.unconfirmed or wire.posted else wire.exchange
+            replies = check_replies(exchange(commands, timeout), self.address)
         except BaseException as error:
             if wire:
                 wire.close()
@@ -69,11 +72,42 @@ class Broker:
                 raise error if isinstance(error, BrokerDown) else explain(error, self.address) from error
             raise
         self.has_answered = True
-        if len(self._idle) < _IDLE_WIRES:
-            self._idle.append(wire)
-        else:
-            wire.close()
+        self._put_back(wire)
         return replies
+
+    def post(self, commands: Sequence[Command]) -> None:
+        """Sends without waiting for the replies. Until those are seen, the commands go ahead of every later call.
+
+        So this process never finds them undone, whatever is lost on the way.
+        """
+        self.unconfirmed.update(dict.fromkeys(commands))
+        wire = None
+        try:
+            wire = self._take_wire()
+            wire.post(commands)
+        except (OSError, hiredis.ProtocolError, BrokerError):
+            if wire:
+                wire.close()
+        else:
+            self._put_back(wire)
+
+    def confirm(self) -> None:
+        """One try at seeing through what was posted."""
+        if self.unconfirmed:
+            self.attempt([])
+
+    def _after_posts(self, wire: Wire, commands: Sequence[Command], timeout: float) -> list[Any]:
+        sent = set(wire.posted)
+        again = [command for command in self.unconfirmed.copy() if command not in sent]
+        posted = wire.posted + again
+        replies = wire.exchange([*again, *commands], timeout)
+        for command, reply in zip(posted, replies, strict=False):
+            error = explain(reply, self.address) if isinstance(reply, hiredis.ReplyError) else None
+            if isinstance(error, BrokerDown):
+                raise error
+            if not isinstance(error, BrokerError):  # A Redis that can't write for now still answers reads.
+                self.unconfirmed.pop(command, None)
+        return replies[len(posted) :]
 
     def info(self, *sections: str) -> dict[str, str]:
         """The fields of INFO."""
@@ -88,6 +122,12 @@ class Broker:
             return self._idle.pop()
         except IndexError:
             return Wire(self.address)
+
+    def _put_back(self, wire: Wire) -> None:
+        if len(self._idle) < _IDLE_WIRES:
+            self._idle.append(wire)
+        else:
+            wire.close()
 
     def disconnect(self) -> None:
         idle, self._idle = self._idle, deque()

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from pitasks.broker import keys, limits
@@ -15,6 +15,7 @@ from pitasks.broker.scripts import Command, Script
 _RELEASE = Script("release")
 _LONGEST_BLOCK_SECONDS = 2.0
 WORDS_AT_ONCE = 256
+Send = Callable[[Sequence[Command]], object]
 
 
 class Heard(NamedTuple):
@@ -67,12 +68,12 @@ class Hold:
         with contextlib.suppress(PitasksError):
             self.broker.attempt([("RPUSH", self._bell, ""), ("PEXPIRE", self._bell, limits.HOLD_MS)])
 
-    def release(self, first: Sequence[Command] = ()) -> None:
+    def release(self, first: Sequence[Command] = (), send: Send | None = None) -> None:
         """Runs `first`, then lets go. If the broker is away, the hold lapses by itself."""
         is_first_release = self.token in self._pulse.holds
         self._pulse.holds.discard(self.token)
         if first:
-            self.broker.pipeline([*first, (_RELEASE, self.session, self.token)])
+            (send or self.broker.pipeline)([*first, (_RELEASE, self.session, self.token)])
         elif is_first_release and self._has_made_contact:
             with contextlib.suppress(BrokerError):
                 self.broker.attempt([(_RELEASE, self.session, self.token)], timeout=1.0)

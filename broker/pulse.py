@@ -73,7 +73,7 @@ class Pulse:
         if beat % _OWNERS_EVERY == 0 and self.owners:
             commands.append(touch(list(self.owners)))
             close_dead_sessions(self.broker, only_away=True)
-        if commands:
+        if commands or self.broker.unconfirmed:
             self.broker.attempt(commands)
         if renews:
             self._renewed_at = began

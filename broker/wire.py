@@ -22,6 +22,7 @@ class Wire:
     def __init__(self, address: Address) -> None:
         self._reader = hiredis.Reader()
         self._loaded: set[Script] = set()
+        self.posted: list[Command] = []
         tls = address.tls()
         self._socket = address.connect()
         try:
@@ -34,14 +35,21 @@ class Wire:
             self.close()
             raise
 
+    def post(self, commands: Sequence[Command]) -> None:
+        """Sends the commands, and leaves their replies for the next `exchange`."""
+        self.posted += commands
+        self._socket.sendall(pack(commands, self._loaded))
+
     def exchange(self, commands: Sequence[Command], timeout: float = REPLY_SECONDS) -> list[Any]:
-        """Sends the commands in one write and returns their replies, errors among them."""
+        """Sends the commands in one write. Returns the replies to those posted and to these, errors among them."""
         if timeout != self._timeout:
             self._timeout = timeout
             self._socket.settimeout(timeout)
-        self._socket.sendall(pack(commands, self._loaded))
+        if commands:
+            self._socket.sendall(pack(commands, self._loaded))
         replies: list[Any] = []
-        while len(replies) < len(commands):
+        owed, self.posted = len(self.posted) + len(commands), []
+        while len(replies) < owed:
             data = self._socket.recv(65536)
             if not data:
                 raise ConnectionResetError("it closed the connection")

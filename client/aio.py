@@ -79,7 +79,7 @@ class AsyncSession:
 async def wait(session: Session, tasks: "Tasks | None", timeout: float | None = None) -> list[Result]:
     ids = await _ids(session, tasks)
     async with _waiting(session, ids) as waiting:
-        results = await _blocking(lambda: {one.id: one for one in waiting.results(timeout)}, waiting.interrupt)
+        results = await _blocking(lambda: waiting.all_results(timeout), waiting.interrupt)
         await asyncio.to_thread(waiting.close, results.values())
     return [results[task_id] for task_id in ids]
 
@@ -93,7 +93,7 @@ async def _ids(session: Session, tasks: "Tasks | None") -> list[str]:
 
 @contextlib.asynccontextmanager
 async def _waiting(session: Session, ids: list[str]) -> AsyncIterator[Waiting]:
-    waiting = Waiting(session.broker, session.caller, ids)
+    waiting = session.waiting_for(ids)
     try:
         yield waiting
     finally:

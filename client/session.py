@@ -70,6 +70,7 @@ class Session:
         )
         self.profile = msgspec.json.encode(profile)
         self._is_closed = False
+        self._ends_with_this_process = not (join or program or owner_pid or incarnation)
         self._pulse = pulse_of(self.broker)
         self._pulse.while_waiting = self._pulse.while_waiting or partial(
             _look_around, self.broker, LeaseWatch(self.broker)
@@ -144,7 +145,11 @@ class Session:
 
     def waiting(self, which: Tasks, mode: Mode = "take", *, pingable: bool = False) -> Waiting:
         """A wait that the caller acknowledges itself, once the results are in its conversation."""
-        return Waiting(self.broker, self.caller, self.resolve_all(which), mode, pingable=pingable)
+        return self.waiting_for(self.resolve_all(which), mode, pingable=pingable)
+
+    def waiting_for(self, ids: list[str], mode: Mode = "take", *, pingable: bool = False) -> Waiting:
+        """The same for whole ids, with no call to the broker."""
+        return Waiting(self.broker, self.caller, ids, mode, pingable=pingable, posts_acks=self._ends_with_this_process)
 
     def wait(self, tasks: "Tasks | None" = None, timeout: float | None = None) -> list[Result]:
         """The results, in the order given; with no tasks, of all that are owed. No message follows for them.
@@ -152,8 +157,8 @@ class Session:
         On `TimeoutError` nothing is stopped and nothing counts as delivered.
         """
         ids = self.resolve_all(self.owed() if tasks is None else tasks)
-        with Waiting(self.broker, self.caller, ids) as waiting:
-            results = {result.id: result for result in waiting.results(timeout)}
+        with self.waiting_for(ids) as waiting:
+            results = waiting.all_results(timeout)
             waiting.close(results.values())
         return [results[task_id] for task_id in ids]
 
@@ -197,8 +202,10 @@ class Session:
 
     def release(self) -> None:
         """Stops speaking for the session without closing it, as before a reload."""
-        self._is_closed = True
+        self._is_closed, self._ends_with_this_process = True, False
         self._pulse.owners.discard(self.caller)
+        with contextlib.suppress(BrokerDown):
+            self.broker.confirm()
 
     def close(self, reason: str = "quit") -> None:
         """Cancels an owned session's tasks, except detached ones. A joined session is left as it is.

@@ -1,12 +1,13 @@
 """A blocking wait. It reserves each result's message, so that its own reply is the only delivery."""
 
+import time
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from pitasks.broker.connection import Broker
 from pitasks.broker.durations import format_duration
 from pitasks.broker.errors import BrokerDown, SessionEnded
-from pitasks.broker.holds import WORDS_AT_ONCE, Deadline, Hold
+from pitasks.broker.holds import WORDS_AT_ONCE, Deadline, Hold, Send
 from pitasks.broker.records import Result, decode_result
 from pitasks.broker.scripts import Command, Script
 from pitasks.broker.sessions import Caller
@@ -18,14 +19,25 @@ from pitasks.relay.messages import Message, decode_message
 # follow: look, and wake at new output too.
 Mode = Literal["take", "take-ready", "look", "look-ready", "follow"]
 
+_MANY, _GATHER_SECONDS = 32, 0.005
 _WAIT, _HAND_OVER = Script("wait"), Script("hand_over")
 
 
 class Waiting:
-    """Use it in a `with`: what is not acknowledged by the end is released, and arrives as a message after all."""
+    """Use it in a `with`: what is not acknowledged by the end is released, and arrives as a message after all.
+
+    `posts_acks` saves their round trip. It is for a session whose messages no other process can ever place.
+    """
 
     def __init__(
-        self, broker: Broker, caller: Caller, ids: Iterable[str], mode: Mode = "take", *, pingable: bool = False
+        self,
+        broker: Broker,
+        caller: Caller,
+        ids: Iterable[str],
+        mode: Mode = "take",
+        *,
+        pingable: bool = False,
+        posts_acks: bool = False,
     ) -> None:
         self.pending = dict.fromkeys(ids)
         # Results that this wait has reserved.
@@ -36,6 +48,7 @@ class Waiting:
         self.is_closed = False
         self._caller, self._mode, self._pingable = caller, mode, pingable
         self._hold = Hold(broker, caller.session)
+        self._send_acks: Send = broker.post if posts_acks else broker.pipeline
         self._arrived: list[Result] = []
         self._is_registered = False
         self._is_interrupted = False
@@ -68,6 +81,16 @@ class Waiting:
         """Each result as it comes. Raises `TimeoutError`; ends early at a ping or an `interrupt`."""
         for arrived in self.rounds(timeout):
             yield from arrived
+
+    def all_results(self, timeout: float | None = None) -> dict[str, Result]:
+        """By id, for a caller that can use none of them until it has the last."""
+        results = {}
+        for arrived in self.rounds(timeout):
+            for result in arrived:
+                results[result.id] = result
+            if len(self.pending) >= _MANY and not self._may_have_more:
+                time.sleep(_GATHER_SECONDS)  # Results then come several to a round trip.
+        return results
 
     def rounds(self, timeout: float | None = None) -> Iterator[list[Result]]:
         """Like `results`, with those that came together in one list."""
@@ -116,9 +139,9 @@ class Waiting:
         while True:
             try:
                 if release:
-                    self._hold.release(commands)
+                    self._hold.release(commands, self._send_acks)
                 elif commands:
-                    self._hold.broker.pipeline(commands)
+                    self._send_acks(commands)
                 return
             except SessionEnded:  # The mailbox went with the incarnation, so there is nothing to acknowledge.
                 return

@@ -4,8 +4,7 @@ import threading
 import fakeredis
 import pytest
 
-from pitasks.broker.address import Address
-from pitasks.broker.connection import Broker
+from pitasks.broker.connection import connect
 from tests.parts import Server
 
 
@@ -18,7 +17,7 @@ def store(request, monkeypatch):
             threading.Thread(target=fake.serve_forever, args=[0.01], daemon=True).start()
             url = f"redis://127.0.0.1:{fake.server_address[1]}"
             monkeypatch.setenv("PITASKS_URL", url)
-            yield Broker(Address(url))
+            yield connect()
             fake.shutdown()
         return
     program = shutil.which("redis-server") if request.param == "redis" else None
@@ -26,4 +25,4 @@ def store(request, monkeypatch):
         pytest.skip("redis-server is not on PATH")
     with Server(program=program) as server:
         monkeypatch.setenv("PITASKS_URL", server.url)
-        yield server.broker
+        yield connect()

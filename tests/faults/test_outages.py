@@ -182,6 +182,35 @@ def test_a_lost_reply_changes_nothing(server, proxy, start_worker, job, step):
     assert info_of(server, worker).used["own"] == 0
 
 
+@pytest.mark.parametrize("fault", ["silence", "cut", "flushed scripts"])
+def test_an_owner_that_did_not_wait_for_its_ack_never_gets_the_result_again(server, proxy, worker, fault):
+    with pitasks.Session(url=proxy.url) as owner:
+        assert owner.run("true").wait(30).ok and owner.owed() == []
+        task = owner.run("true")
+        with owner.waiting(task) as waiting:
+            results = list(waiting.results(30))
+            {"silence": proxy.go_silent, "cut": proxy.cut}.get(fault, lambda: server.call("SCRIPT", "FLUSH"))()
+            waiting.close(results)
+        if fault == "silence":
+            owner.broker.disconnect()
+        proxy.heal()
+        assert owner.owed() == [] and list(owner.messages(timeout=0)) == []
+        assert not owner.broker.unconfirmed
+
+
+def test_a_lost_ack_is_sent_again_by_an_owner_that_makes_no_more_calls(server, proxy, worker):
+    with pitasks.Session(url=proxy.url) as owner:
+        task = owner.run("true")
+        with owner.waiting(task) as waiting:
+            results = list(waiting.results(30))
+            proxy.cut()
+            waiting.close(results)
+        watched = pitasks.Session(owner.id, join=True).task(task.id)
+        assert watched.result().status == "completing"
+        proxy.heal()
+        until(lambda: watched.result().status == "terminal")
+
+
 class Rollback:
     """Takes Redis back to how it was when this was made."""
 
