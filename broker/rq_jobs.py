@@ -6,15 +6,15 @@ from functools import lru_cache
 from pitasks.broker import keys, limits
 
 FUNCTION = "pitasks.workers.job.run"
-_KEEP_SECONDS = limits.RETENTION_MS // 1000
+_KEEP_SECONDS = str(limits.RETENTION_MS // 1000)
 
 
-def job_fields(task_id: str, queue: str) -> tuple[str | int, ...]:
+def job_fields(task_id: str, queue: str) -> tuple[str, ...]:
     """The job's hash, flat. Its only argument is the task's id, and it has no time limit of RQ's."""
     now = timestamp(time.time())
     return (
         *("data", f'["{FUNCTION}", null, ["{task_id}"], {{}}]', "origin", keys.RQ_PREFIX + queue),
-        *("created_at", now, "enqueued_at", now, "status", "queued", "timeout", -1),
+        *("created_at", now, "enqueued_at", now, "status", "queued", "timeout", "-1"),
         *("result_ttl", _KEEP_SECONDS, "failure_ttl", _KEEP_SECONDS),
     )
 

@@ -84,6 +84,8 @@ def _with_value(name: re.Match[str]) -> str:
 def _constants() -> dict[str, object]:
     public = {name: value for module in (keys, limits) for name, value in vars(module).items() if name.isupper()}
     tables = {"TRANSITIONS": states.TRANSITIONS, "STATUS": states.STATUS, "OUTCOME_KIND": states.OUTCOME_KIND}
+    # Times go to Redis as they are, so they are text.
+    public |= {name: str(value) for name, value in public.items() if name.endswith("_MS")}
     return {**public, **tables, "FORMAT_VERSION": str(FORMAT)}
 
 

@@ -1,6 +1,7 @@
 """Hands the launcher's environment to a worker on the same machine, through a private file and never Redis."""
 
 import os
+import time
 from pathlib import Path
 
 import msgspec
@@ -11,7 +12,9 @@ from pitasks.broker.errors import Refused
 from pitasks.broker.identity import digest, new_token
 
 _LEAST_FREE_BYTES = 256 * 1024
-_last: dict[Address, tuple[dict[bytes, bytes], str]] = {}
+# Launches in a burst share one look at the disk.
+_CHECK_SECONDS = 0.01
+_last: dict[Address, tuple[dict[bytes, bytes], str, float]] = {}
 
 
 def environment_folder(address: Address) -> Path:
@@ -22,17 +25,20 @@ def environment_folder(address: Address) -> Path:
 def hand_over(address: Address) -> str:
     """The path of a file that holds the environment as it is now. Equal environments share a file."""
     current: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]  # Copying it costs a third of a launch.
-    environment, path = _last.get(address, ({}, ""))
+    environment, path, checked_at = _last.get(address, ({}, "", 0.0))
+    is_same, now = current == environment, time.monotonic()
+    if is_same and now - checked_at < _CHECK_SECONDS:
+        return path
     try:
-        if current != environment or not _touch(path):
+        if not (is_same and _touch(path)):
             environment = current.copy()
             path = _write(environment_folder(address), environment)
-            _last[address] = environment, path
         disk = os.statvfs(path)
     except OSError as error:
         raise Refused(f"can't write to {settings.state_dir()}: {error.strerror}; free some space there") from None
     if disk.f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_FREE_BYTES:
         raise Refused(f"the disk that holds {settings.state_dir()} is full; free some space there")
+    _last[address] = environment, path, now
     return path
 
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 from pitasks.machine import linux
 
 # Python ignores some of these, and a worker started in the background inherits others as ignored.
-_DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)
+_DEFAULT_SIGNALS = tuple(map(int, signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}))
 
 
 class MissingDirectory(OSError):

@@ -73,9 +73,10 @@ class Child:
 
     def _reap(self) -> None:
         assert self._exit is not None
-        self._loop.remove_reader(self._exit)
-        os.close(self._exit)
-        self._exited(os.waitpid(self.pid, 0)[1])
+        try:
+            self._exited(os.waitpid(self.pid, 0)[1])
+        finally:
+            self._forget(self._exit)
 
     def _exited(self, wait_status: int) -> None:
         self.status = os.waitstatus_to_exitcode(wait_status)
@@ -84,6 +85,8 @@ class Child:
 
     def _read(self, descriptor: int) -> bool:
         """False once there is nothing more to read for now."""
+        if descriptor not in self.outputs:
+            return False
         try:
             data = os.read(descriptor, _READ_BYTES)
         except BlockingIOError:
@@ -91,13 +94,14 @@ class Child:
         if data:
             self._on_output(self.outputs[descriptor], data)
         else:
-            self._close_output(descriptor)
+            del self.outputs[descriptor]
+            self._loop.call_soon(self._forget, descriptor)  # The exit is likely here too, and goes first.
         return bool(data)
 
     def drain(self) -> None:
         for descriptor in list(self.outputs):
             for _ in range(_READS_TO_DRAIN):
-                if descriptor not in self.outputs or not self._read(descriptor):
+                if not self._read(descriptor):
                     break
 
     def write(self, data: bytes) -> None:
@@ -126,8 +130,7 @@ class Child:
                 self._loop.remove_writer(self._stdin)
             self._on_input_written()
 
-    def _close_output(self, descriptor: int) -> None:
-        del self.outputs[descriptor]
+    def _forget(self, descriptor: int) -> None:
         self._loop.remove_reader(descriptor)
         os.close(descriptor)
 
@@ -139,6 +142,6 @@ class Child:
             self._unwritten.clear()
 
     def close(self) -> None:
-        for descriptor in list(self.outputs):
-            self._close_output(descriptor)
+        while self.outputs:
+            self._forget(self.outputs.popitem()[0])
         self._close_stdin()

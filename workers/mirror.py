@@ -17,6 +17,8 @@ from pitasks.broker.rq_jobs import timestamp
 from pitasks.broker.scripts import Command, Script
 
 _MIRROR = Script("mirror")
+# Few enough that Redis is done with them before the quickest task ends.
+_ROWS_AT_ONCE = 12
 
 
 class Mirror(Worker):
@@ -62,6 +64,10 @@ class Mirror(Worker):
         )
         fields = ("started_at", timestamp(started_at), "ended_at", timestamp(at), "worker_name", self.name)
         self._rows.append((task_id, registry, task_id, str(int(at) + limits.RETENTION_MS // 1000), False, fields))
+
+    @property
+    def is_due(self) -> bool:
+        return len(self._rows) >= _ROWS_AT_ONCE
 
     def take_batch(self) -> Command | None:
         rows, self._rows = self._rows, []

@@ -117,9 +117,11 @@ class Supervisor:
             run = Run(self, state, Spec(cwd=b"", machine=""), None)
             refusal = Stop("failed", why=f"can't start on {self.plan.host}: {error}")
         self.runs[state.id] = run
+        run.start(refusal)
         self._new.append(run)
         self._flush_soon()
-        run.start(refusal)
+        if self.mirror and self.mirror.is_due:
+            self.flush_mirror()  # While a program loads, nobody is waiting for Redis.
         if state.has_input:
             self.ask_for_orders(state.id)
 
@@ -214,9 +216,9 @@ class Supervisor:
         for writer in () if finished.log_in_result else run.logs.values():
             writer.spill()
             self.ended_log_bytes += writer.on_disk
-        self.journal.add(finished)
         self.outbox[run.id] = run, finished
         self._send_outcome(run.id)
+        self.journal.add(finished)
         if not self.link:
             self.changed.set()
 

@@ -9,11 +9,11 @@ call('HSET', key, 'due', next_due)
 call('HDEL', key, 'verdict', 'parting', 'error')
 if task ~= '' then
   call('HSET', key, 'last', task)
-  call('HINCRBY', key, 'runs', 1)
+  call('HINCRBY', key, 'runs', '1')
 elseif problem ~= '' then
   call('HSET', key, 'error', problem)
 else
-  call('HINCRBY', key, 'skips', 1)
+  call('HINCRBY', key, 'skips', '1')
 end
 look_again_at(id, next_due)
 return 1

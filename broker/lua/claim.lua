@@ -3,7 +3,7 @@
 -- Nil means that the broker no longer knows this worker on this link.
 local name, link = ARGV[1], ARGV[2]
 even_when_full()
-local claimed = claim(name, link)
+local claimed, draining = claim(name, link)
 if not claimed then return false end
-call('HINCRBY', WORKER .. name, 'beat', 1)
-return {call('HGET', WORKER .. name, 'draining'), claimed}
+call('HINCRBY', WORKER .. name, 'beat', '1')
+return {draining, claimed}

@@ -13,7 +13,7 @@ if role == 'watch' and task.event and delivery_of(task.session, task.event) then
 even_when_full()
 if not task.unlisted and (task.delivers or role == 'ping') then
   post(task.session, message, envelope, {task = id, role = role})
-  call('HINCRBY', REVISIONS, task.session, 1)
+  call('HINCRBY', REVISIONS, task.session, '1')
 end
 if role == 'watch' then
   task.event = message

@@ -7,7 +7,7 @@ local name, link, plan = unpack(ARGV, 1, 3)
 even_when_full()
 stamp_format()
 call('HSET', WORKER .. name, 'plan', plan, 'link', link)
-call('HINCRBY', WORKER .. name, 'beat', 1)
+call('HINCRBY', WORKER .. name, 'beat', '1')
 call('SADD', WORKERS, name)
 for index = 4, #ARGV do
   local task = load(ARGV[index])

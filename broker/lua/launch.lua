@@ -81,7 +81,7 @@ if parent and not task.detach then
   call('SADD', CHILDREN .. parent.id, task.id)
   parent.children = (parent.children or 0) + 1
   if parent.children == 1 and parent.phase == 'started' then
-    count_slot(parent, -1)
+    count_slot(parent, '-1')
     ring(parent.worker, '')
   end
   save(parent)

@@ -59,5 +59,5 @@ if session.state then
   while #claimed < count and take_new() do end
 end
 call('SADD', LISTENERS .. session.id, reader)
-call('PEXPIRE', LISTENERS .. session.id, 60000)
+call('PEXPIRE', LISTENERS .. session.id, '60000')
 return claimed

@@ -19,7 +19,7 @@ call('SADD', PACK_TASKS .. pack, id)
 for index = 5, #ARGV do
   call('SADD', PACK_WORKERS .. pack, ARGV[index])
   call('HSET', WORKER_PACKS .. ARGV[index], pack, label)
-  call('PEXPIRE', WORKER_PACKS .. ARGV[index], 60000)
+  call('PEXPIRE', WORKER_PACKS .. ARGV[index], '60000')
 end
 expire_pack(pack, RETENTION_MS)
 return 1

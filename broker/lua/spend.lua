@@ -14,7 +14,7 @@ while task do
   if not charged[task.session] and call('EXISTS', SESSION .. task.session) == 1 then
     charged[task.session] = true
     call('HINCRBYFLOAT', SESSION .. task.session, 'cost', string.format('%.12f', added))
-    if not task.unlisted then call('HINCRBY', REVISIONS, task.session, 1) end
+    if not task.unlisted then call('HINCRBY', REVISIONS, task.session, '1') end
   end
   if task.maxCost and task.treeCost >= task.maxCost - 1e-9 then
     local why = string.format('the cost limit of $%g was reached: $%g spent', task.maxCost, task.treeCost)

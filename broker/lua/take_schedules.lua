@@ -5,7 +5,7 @@ local its_machine, patience, taken = ARGV[1], tonumber(ARGV[2]), {}
 
 local function rest(id)
   call('HSETNX', SCHEDULE .. id, 'restingSince', now())
-  if now() - call('HGET', SCHEDULE .. id, 'restingSince') >= RETENTION_MS then return remove_schedule(id) end
+  if now() - call('HGET', SCHEDULE .. id, 'restingSince') >= tonumber(RETENTION_MS) then return remove_schedule(id) end
   -- On a common beat, so that any number of them wake a worker once.
   look_again_at(id, now() - now() % patience + patience)
 end

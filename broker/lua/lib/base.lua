@@ -1,5 +1,6 @@
 -- What every script starts with. The upper-case names come from keys.py, limits.py and states.py.
 -- An error does not roll back, so a script makes all of its checks before its first write.
+-- Numbers go to Redis as text where they can, since it formats each one as a float.
 local call, encode, decode = redis.call, cjson.encode, cjson.decode
 
 local stored_format = call('GET', FORMAT)
@@ -31,7 +32,7 @@ local function is_alive(token) return call('EXISTS', HOLD .. token) == 1 end
 local function hold(token) call('SET', HOLD .. token, '', 'PX', HOLD_MS) end
 
 local function ring(token, word)
-  if call('RPUSH', BELL .. token, word) == 1 then call('PEXPIRE', BELL .. token, 60000) end
+  if call('RPUSH', BELL .. token, word) == 1 then call('PEXPIRE', BELL .. token, '60000') end
 end
 
 local function ring_all(set, word)

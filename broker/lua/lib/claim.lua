@@ -8,7 +8,7 @@ local function start(task, name, plan, slot)
   task.host, task.machine, task.logDir = '"' .. plan.host .. '"', plan.machine, plan.logDir
   if not task.persistent then
     task.slot = slot
-    call('HINCRBY', WORKER .. name, slot, 1)
+    call('HINCRBY', WORKER .. name, slot, '1')
   end
   if task.subagent then call('LREM', QUEUED_AGENTS .. task.queue, 1, task.id) end
   local state = encode(task)
@@ -46,14 +46,14 @@ local function pop_child(name, queue)
   end
 end
 
--- Returns state, spec and --env values for each task taken, in one flat list.
+-- Returns state, spec and --env values for each task taken, in one flat list, and the order to drain.
 -- `link` changes each time the worker reconnects, so a claim left behind on a dead connection takes nothing.
 local function claim(name, link)
   local worker = call('HMGET', WORKER .. name, 'plan', 'link', 'draining', 'own', 'shell', 'agent')
   if worker[2] ~= link then return false end
   local claimed = {}
   local plan = decode(worker[1])
-  if worker[3] == 'cancel' or call('EXISTS', RQ_SUSPENDED) == 1 then return claimed end
+  if worker[3] == 'cancel' or call('EXISTS', RQ_SUSPENDED) == 1 then return claimed, worker[3] end
   local free = {own = plan.own - (worker[4] or 0), shell = plan.shell - (worker[5] or 0), agent = plan.agent - (worker[6] or 0)}
   -- The first turn goes round, or a busy queue would take every slot that comes free.
   local queues, budget = {}, MOST_AT_ONCE
@@ -87,5 +87,5 @@ local function claim(name, link)
     queues = still_busy
     if budget <= 0 then ring(name, '') break end
   end
-  return claimed
+  return claimed, worker[3]
 end

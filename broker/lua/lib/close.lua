@@ -66,7 +66,7 @@ local function close(session, why)
     forget_session(session.id)
   elseif draining > 0 then
     call('HSET', SESSION .. session.id, 'state', 'closing', 'closing', draining)
-    call('HINCRBY', REVISIONS, session.id, 1)
+    call('HINCRBY', REVISIONS, session.id, '1')
   else
     finish_closing(session.id)
   end

@@ -4,7 +4,7 @@ local function save_delivery(session, id, delivery) call('HSET', DELIVERY .. ses
 
 -- A closed session has no revision, and must not be given one that nothing would remove.
 local function revise(session)
-  if call('HEXISTS', REVISIONS, session) == 1 then call('HINCRBY', REVISIONS, session, 1) end
+  if call('HEXISTS', REVISIONS, session) == 1 then call('HINCRBY', REVISIONS, session, '1') end
 end
 
 local function post(session, id, envelope, delivery)

@@ -41,7 +41,7 @@ local function leave_parent(task)
   local parent = task.parent and call('SREM', CHILDREN .. task.parent, task.id) == 1 and load(task.parent)
   if not parent then return end
   parent.children = parent.children > 1 and parent.children - 1 or nil
-  if not parent.children and parent.phase == 'started' then count_slot(parent, 1) end
+  if not parent.children and parent.phase == 'started' then count_slot(parent, '1') end
   save(parent)
 end
 
@@ -73,7 +73,7 @@ local function leave_its_place(task, reason)
     dequeue(task)
   else
     call('SREM', HELD .. task.worker, task.id)
-    if not task.children then count_slot(task, -1) end
+    if not task.children then count_slot(task, '-1') end
     call('ZREM', RQ_STARTED .. task.queue, task.id .. ':' .. task.worker)
     job_status = reason == 'completed' and 'finished' or outcome_kind[reason] == 'aborted' and 'stopped' or 'failed'
   end
@@ -108,7 +108,7 @@ local function settle(task, reason, ending)
   if task.hasWorkspace then release_packs(task.id) end
   if task.hasLog then charge_log(task) end
   if not is_owed or was_closing then retire(task) end
-  if was_closing and call('HINCRBY', SESSION .. task.session, 'closing', -1) == 0 then finish_closing(task.session) end
+  if was_closing and call('HINCRBY', SESSION .. task.session, 'closing', '-1') == 0 then finish_closing(task.session) end
 end
 
 -- A task that has not started ends here. For one that has, the request is stored and its worker is told.

@@ -28,7 +28,7 @@ end
 local function publish(task)
   if task.unlisted then return end
   call('HSET', LIVE .. task.session, task.id, open_record(task) .. '}')
-  call('HINCRBY', REVISIONS, task.session, 1)
+  call('HINCRBY', REVISIONS, task.session, '1')
 end
 
 local function log_keys(id)
