@@ -76,6 +76,11 @@ def start_time(pid: int) -> str | None:
     return _start_from_proc(pid) if sys.platform == "linux" else start_from_psutil(pid)
 
 
+def start_tick(start: str | None) -> int:
+    """Sorts the processes of this boot by age. 0 where only the wall clock says, since that can be set back."""
+    return int((start or "").partition(":")[2] or 0)
+
+
 def _start_from_proc(pid: int) -> str | None:
     # Ticks since boot: unlike a wall-clock start time, they hold when the clock is set.
     try:

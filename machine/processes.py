@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import psutil
 
-from pitasks.broker.identity import Process
+from pitasks.broker.identity import Process, start_tick, start_time
 from pitasks.machine import linux
 
 MARKER = "PITASKS_TASK"
@@ -28,6 +28,8 @@ class Target:
     # The main process's pid, where that was only just reaped and so can't yet name a stranger's session.
     session: int | None = None
     outputs: frozenset[str] = frozenset()
+    # What began before this is not the task's, even if it was handed the task's output, as ssh's master is.
+    not_before: int = 0
     # Seconds from the start: before SIGTERM, before SIGKILL, and before giving up.
     term_after: float = 0
     kill_after: float = 3
@@ -45,14 +47,17 @@ def find(targets: Iterable[Target]) -> dict[Target, set[psutil.Process]]:
     index = _Index(found)
     children: dict[int, list[psutil.Process]] = defaultdict(list)
     spared = {os.getpid(), os.getppid()}
+    earliest = min(target.not_before for target in found)
     for pid in set(psutil.pids()) - spared:
         with contextlib.suppress(psutil.Error, OSError):
+            if (began := start_tick(start_time(pid))) < earliest:
+                continue
             process = psutil.Process(pid)
             with process.oneshot():
                 if process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1:
                     continue
                 children[process.ppid()].append(process)
-            if target := index.owner(process):
+            if (target := index.owner(process)) and began >= target.not_before:
                 found[target].add(process)
     for members in found.values():
         unvisited = list(members)

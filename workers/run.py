@@ -12,7 +12,7 @@ import msgspec
 from pitasks.broker import limits
 from pitasks.broker.durations import format_duration
 from pitasks.broker.errors import PitasksError, Refused
-from pitasks.broker.identity import Process
+from pitasks.broker.identity import Process, start_tick, start_time
 from pitasks.broker.logs import Channel
 from pitasks.broker.records import Ending, Spec, State, Stop
 from pitasks.broker.states import Reason
@@ -256,6 +256,7 @@ class Run:
             main=self.main,
             session=self.child.pid,
             outputs=frozenset(map(linux.pipe_name, self.child.outputs)),
+            not_before=start_tick((self.main and self.main.start) or start_time(os.getpid())),
             term_after=term_after,
             kill_after=kill_after,
             give_up_after=give_up_after,

@@ -56,6 +56,23 @@ def test_a_kill_spares_other_tasks_and_strangers(session):
             stranger.kill()
 
 
+def test_an_older_process_that_holds_the_output_is_spared(session):
+    with subprocess.Popen(
+        ["sh", "-c", 'read -r pid; exec 3>"/proc/$pid/fd/1"; echo held >&3; exec sleep 300'], stdin=subprocess.PIPE
+    ) as older:
+        try:
+            session.run("sleep 0.02").wait(30)  # Start times are counted in hundredths of a second.
+            task = session.run("echo $$; sleep 300")
+            older.stdin.write(b"%d\n" % tuple(pids_from(task, 1)))
+            older.stdin.flush()
+            until(lambda: "held" in task.logs())
+            task.kill()
+            assert task.wait(30).state == "killed"
+            assert older.poll() is None
+        finally:
+            older.kill()
+
+
 def test_sigterm_comes_first_and_its_output_is_kept(session):
     task = session.run("trap 'echo tidied; exit 0' TERM; echo $$; sleep 300 & wait")
     pids_from(task, 1)
