@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import queue
 import socket
 import threading
 import time
@@ -42,8 +43,9 @@ def with_many_queued(url, count):
     with pitasks.Session() as session:
         launched = []
         launching = milliseconds(lambda: launched.extend(session.run(JOB, on="later") for _ in range(count)))
+        until(lambda: session.broker.info("persistence")["aof_rewrite_in_progress"] == "0")
         with Worker(url):
-            another = median_ms(lambda: one_task(session), 100)
+            another = median_ms(lambda: one_task(session), 1000)
         listing = median_ms(session.tasks, 3) / count * 1000
         began = time.perf_counter()
         with Worker(url, "later", "--slots", 8):
@@ -114,9 +116,17 @@ def far_away(port):
     """A relay on loopback that delays each request."""
 
     def carry(source, sink, delay):
-        with contextlib.suppress(OSError), sink:
+        on_the_way = queue.SimpleQueue()
+        threading.Thread(target=deliver, args=(on_the_way, sink), daemon=True).start()
+        with contextlib.suppress(OSError):
             while data := source.recv(1 << 20):
-                time.sleep(delay)
+                on_the_way.put((time.monotonic() + delay, data))
+        on_the_way.put(None)
+
+    def deliver(on_the_way, sink):
+        with contextlib.suppress(OSError), sink:
+            for due, data in iter(on_the_way.get, None):
+                time.sleep(max(0, due - time.monotonic()))
                 sink.sendall(data)
 
     def serve():

@@ -1,5 +1,6 @@
 """The broker as a program sees it: one per URL and process, safe to share between threads."""
 
+import contextlib
 import os
 import time
 from collections import deque
@@ -60,7 +61,7 @@ class Broker:
         """One try, which starts nothing."""
         wire = None
         try:
-            wire = self._take_wire()
+            wire = self._idle_wire() or Wire(self.address)
             exchange = partial(self._after_posts, wire) if self.unconfirmed or wire.posted else wire.exchange
             replies = check_replies(exchange(commands, timeout), self.address)
         except BaseException as error:
@@ -81,20 +82,19 @@ class Broker:
         So this process never finds them undone, whatever is lost on the way.
         """
         self.unconfirmed.update(dict.fromkeys(commands))
-        wire = None
-        try:
-            wire = self._take_wire()
-            wire.post(commands)
-        except (OSError, hiredis.ProtocolError, BrokerError):
-            if wire:
+        if wire := self._idle_wire():  # Connecting could block. Without one, the next call or pulse sends them.
+            try:
+                wire.post(commands)
+            except OSError:
                 wire.close()
-        else:
-            self._put_back(wire)
+            else:
+                self._put_back(wire)
 
     def confirm(self) -> None:
-        """One try at seeing through what was posted."""
+        """Sees through what was posted, unless the broker is away."""
         if self.unconfirmed:
-            self.attempt([])
+            with contextlib.suppress(BrokerDown):
+                self.pipeline([])
 
     def _after_posts(self, wire: Wire, commands: Sequence[Command], timeout: float) -> list[Any]:
         sent = set(wire.posted)
@@ -114,14 +114,14 @@ class Broker:
         lines = b"".join(self.pipeline([("INFO", section) for section in sections])).decode(errors="replace")
         return dict(line.split(":", 1) for line in lines.splitlines() if ":" in line)
 
-    def _take_wire(self) -> Wire:
+    def _idle_wire(self) -> Wire | None:
         if self._pid != os.getpid():  # After a fork, the sockets are the parent's.
             self._pid = os.getpid()
             self.disconnect()
         try:
             return self._idle.pop()
         except IndexError:
-            return Wire(self.address)
+            return None
 
     def _put_back(self, wire: Wire) -> None:
         if len(self._idle) < _IDLE_WIRES:

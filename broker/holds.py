@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pitasks.broker import keys, limits
@@ -15,7 +15,6 @@ from pitasks.broker.scripts import Command, Script
 _RELEASE = Script("release")
 _LONGEST_BLOCK_SECONDS = 2.0
 WORDS_AT_ONCE = 256
-Send = Callable[[Sequence[Command]], object]
 
 
 class Heard(NamedTuple):
@@ -45,7 +44,7 @@ class Hold:
         pop: Command = ("LMPOP", 1, self._bell, "LEFT", "COUNT", WORDS_AT_ONCE)
         if seconds >= 0.001:
             pop = ("BLMPOP", f"{seconds:.3f}", *pop[1:])
-        revival = self._pulse.revival()
+        began, revival = time.time(), self._pulse.revival()
         commands = [*revival, *first, ("PEXPIRE", keys.HOLD + self.token, limits.HOLD_MS), pop]
         failures, lapses = self.broker.failures, self._pulse.lapses
         try:
@@ -59,6 +58,8 @@ class Hold:
             time.sleep(min(seconds, 0.1))
             return Heard([], [], is_intact=False)
         self._has_made_contact = True
+        if revival:
+            self._pulse.renewed_at = began
         is_intact = bool(is_held) and failures == self.broker.failures and lapses == self._lapses
         self._lapses = lapses
         return Heard(replies, popped[1] if popped else [], is_intact)
@@ -68,15 +69,19 @@ class Hold:
         with contextlib.suppress(PitasksError):
             self.broker.attempt([("RPUSH", self._bell, ""), ("PEXPIRE", self._bell, limits.HOLD_MS)])
 
-    def release(self, first: Sequence[Command] = (), send: Send | None = None) -> None:
+    def release(self, first: Sequence[Command] = (), *, post: bool = False) -> None:
         """Runs `first`, then lets go. If the broker is away, the hold lapses by itself."""
-        is_first_release = self.token in self._pulse.holds
+        is_held = self.token in self._pulse.holds and self._has_made_contact
         self._pulse.holds.discard(self.token)
-        if first:
-            (send or self.broker.pipeline)([*first, (_RELEASE, self.session, self.token)])
-        elif is_first_release and self._has_made_contact:
+        commands = [*first, (_RELEASE, self.session, self.token)]
+        if post and (first or is_held):
+            self.broker.post(commands)
+            self._pulse.start()
+        elif first:
+            self.broker.pipeline(commands)
+        elif is_held:
             with contextlib.suppress(BrokerError):
-                self.broker.attempt([(_RELEASE, self.session, self.token)], timeout=1.0)
+                self.broker.attempt(commands, timeout=1.0)
 
 
 class Deadline:

@@ -12,7 +12,7 @@ from pitasks.broker.errors import PitasksError
 from pitasks.broker.scripts import Command, Script
 from pitasks.broker.sessions import Caller, close_dead_sessions, touch
 
-_REVIVE = Script("revive")
+REVIVE = Script("revive")
 _BEAT_SECONDS = 0.5
 _HOLDS_EVERY = 3
 _OWNERS_EVERY = 20
@@ -27,25 +27,25 @@ class Pulse:
         self.while_waiting: Callable[[], None] | None = None
         # Rises whenever the holds may have lapsed, and with them whatever was registered under their tokens.
         self.lapses = 0
-        self._renewed_at = 0.0
+        self.renewed_at = 0.0
         self._lock = threading.Lock()
         self._is_running = False
 
     def add_hold(self, token: str) -> None:
         if not self.holds:
-            self._renewed_at = time.time()
+            self.renewed_at = time.time()
         self.holds.add(token)
         self.start()
 
     def revival(self) -> list[Command]:
         """After an outage or a sleep all holds go back in one step, or a reader could take what a wait had reserved."""
-        if time.time() - self._renewed_at < limits.HOLD_MS / 2000:
+        if time.time() - self.renewed_at < limits.HOLD_MS / 2000:
             return []
         self.lapses += 1
-        return [(_REVIVE, *self.holds.copy())]
+        return [(REVIVE, *self.holds.copy())]
 
     def start(self) -> None:
-        """Call after adding an owner. The thread ends when there are no owners or holds."""
+        """Call after adding an owner. The thread ends when it has nothing left to tell."""
         with self._lock:
             if not self._is_running:
                 self._is_running = True
@@ -56,7 +56,7 @@ class Pulse:
         while True:
             time.sleep(_BEAT_SECONDS)
             with self._lock:
-                if not (self.holds or self.owners):
+                if not (self.holds or self.owners or self.broker.unconfirmed):
                     self._is_running = False
                     return
             beat += 1
@@ -76,7 +76,7 @@ class Pulse:
         if commands or self.broker.unconfirmed:
             self.broker.attempt(commands)
         if renews:
-            self._renewed_at = began
+            self.renewed_at = began
         if self.holds and self.while_waiting:
             self.while_waiting()
 

@@ -11,6 +11,7 @@ from pitasks.broker.records import Record, Result
 from pitasks.broker.sessions import SessionInfo
 from pitasks.launch import Command, RunOptions
 from pitasks.relay.messages import Message
+from pitasks.relay.switchboard import switchboard
 from pitasks.relay.waiting import Waiting
 from pitasks.session import Session, Tasks
 from pitasks.task import Task
@@ -59,7 +60,7 @@ class AsyncSession:
             rounds = waiting.rounds(timeout)
             while arrived := await _blocking(lambda: next(rounds, None), waiting.interrupt):
                 for result in arrived:
-                    await asyncio.to_thread(waiting.ack, [result])
+                    waiting.ack([result])
                     yield result
 
     async def messages(self, timeout: float | None = None) -> AsyncIterator[Message]:
@@ -80,8 +81,21 @@ async def wait(session: Session, tasks: "Tasks | None", timeout: float | None = 
     ids = await _ids(session, tasks)
     async with _waiting(session, ids) as waiting:
         results = await _blocking(lambda: waiting.all_results(timeout), waiting.interrupt)
-        await asyncio.to_thread(waiting.close, results.values())
+        waiting.close(results.values())
     return [results[task_id] for task_id in ids]
+
+
+async def result_of(session: Session, task_id: str) -> Result:
+    """`await task`. Thousands may be under way at once, so none has a thread or a connection of its own."""
+    with switchboard(session.broker) as board:
+        async with _waiting(session, [task_id], board.prefix) as waiting:
+            result = None
+            while result is None:
+                with board.expecting(task_id) as expected:
+                    is_reserved = await _to_its_end(asyncio.ensure_future(asyncio.to_thread(waiting.reserve)))
+                    result = await (asyncio.wrap_future(expected) if is_reserved else asyncio.sleep(0.1))
+            waiting.close([result])
+    return result
 
 
 async def _ids(session: Session, tasks: "Tasks | None") -> list[str]:
@@ -92,13 +106,15 @@ async def _ids(session: Session, tasks: "Tasks | None") -> list[str]:
 
 
 @contextlib.asynccontextmanager
-async def _waiting(session: Session, ids: list[str]) -> AsyncIterator[Waiting]:
-    waiting = session.waiting_for(ids)
+async def _waiting(session: Session, ids: list[str], prefix: str = "") -> AsyncIterator[Waiting]:
+    waiting = session.waiting_for(ids, prefix=prefix)
+    # Its ACK then never blocks, so no cancellation can come between that and the result's return.
+    waiting.posts_acks = True
     try:
         yield waiting
     finally:
         if not waiting.is_closed:
-            await asyncio.to_thread(waiting.close)
+            waiting.close()
 
 
 async def _blocking(call: Callable[[], T], interrupt: Callable[[], None]) -> T:
@@ -113,10 +129,16 @@ async def _blocking(call: Callable[[], T], interrupt: Callable[[], None]) -> T:
             done.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
+    return await _to_its_end(asyncio.wrap_future(done), interrupt)
+
+
+async def _to_its_end(call: "asyncio.Future[T]", interrupt: Callable[[], None] | None = None) -> T:
+    """A thread can't be cancelled, so a cancellation waits for it, and the clean-up comes after its last act."""
     try:
-        return await asyncio.wrap_future(done)
+        return await asyncio.shield(call)
     except asyncio.CancelledError:
-        await asyncio.to_thread(interrupt)
+        if interrupt:
+            await asyncio.to_thread(interrupt)
         with contextlib.suppress(Exception):
-            await asyncio.wrap_future(done)
+            await call
         raise

@@ -147,9 +147,10 @@ class Session:
         """A wait that the caller acknowledges itself, once the results are in its conversation."""
         return self.waiting_for(self.resolve_all(which), mode, pingable=pingable)
 
-    def waiting_for(self, ids: list[str], mode: Mode = "take", *, pingable: bool = False) -> Waiting:
+    def waiting_for(self, ids: list[str], mode: Mode = "take", *, pingable: bool = False, prefix: str = "") -> Waiting:
         """The same for whole ids, with no call to the broker."""
-        return Waiting(self.broker, self.caller, ids, mode, pingable=pingable, posts_acks=self._ends_with_this_process)
+        posts_acks = self._ends_with_this_process  # No other process can ever place its messages.
+        return Waiting(self.broker, self.caller, ids, mode, pingable=pingable, posts_acks=posts_acks, prefix=prefix)
 
     def wait(self, tasks: "Tasks | None" = None, timeout: float | None = None) -> list[Result]:
         """The results, in the order given; with no tasks, of all that are owed. No message follows for them.
@@ -204,8 +205,7 @@ class Session:
         """Stops speaking for the session without closing it, as before a reload."""
         self._is_closed, self._ends_with_this_process = True, False
         self._pulse.owners.discard(self.caller)
-        with contextlib.suppress(BrokerDown):
-            self.broker.confirm()
+        self.broker.confirm()
 
     def close(self, reason: str = "quit") -> None:
         """Cancels an owned session's tasks, except detached ones. A joined session is left as it is.
@@ -218,6 +218,7 @@ class Session:
             self.release()
             end_session(self.broker, self.caller, reason)
             sessions.close_session(self.broker, self.id, incarnation=self.incarnation, force=True)
+        self.broker.confirm()
 
     def __enter__(self) -> Self:
         return self

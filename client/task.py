@@ -45,8 +45,7 @@ class Task:
         """`await task` is `wait` for asyncio."""
         from pitasks import aio
 
-        [result] = yield from aio.wait(self.session, self).__await__()
-        return result
+        return aio.result_of(self.session, self.id).__await__()
 
     def wait_ready(self, timeout: float | None = None) -> Result:
         """Like `wait`, but returns the result so far at the first line that matches `ready`."""

@@ -7,7 +7,7 @@ from typing import Literal
 from pitasks.broker.connection import Broker
 from pitasks.broker.durations import format_duration
 from pitasks.broker.errors import BrokerDown, SessionEnded
-from pitasks.broker.holds import WORDS_AT_ONCE, Deadline, Hold, Send
+from pitasks.broker.holds import WORDS_AT_ONCE, Deadline, Hold
 from pitasks.broker.records import Result, decode_result
 from pitasks.broker.scripts import Command, Script
 from pitasks.broker.sessions import Caller
@@ -26,7 +26,7 @@ _WAIT, _HAND_OVER = Script("wait"), Script("hand_over")
 class Waiting:
     """Use it in a `with`: what is not acknowledged by the end is released, and arrives as a message after all.
 
-    `posts_acks` saves their round trip. It is for a session whose messages no other process can ever place.
+    With `posts_acks` it does not wait for an ACK's reply: see `Broker.post`.
     """
 
     def __init__(
@@ -38,6 +38,7 @@ class Waiting:
         *,
         pingable: bool = False,
         posts_acks: bool = False,
+        prefix: str = "",
     ) -> None:
         self.pending = dict.fromkeys(ids)
         # Results that this wait has reserved.
@@ -47,8 +48,8 @@ class Waiting:
         self.was_pinged = False
         self.is_closed = False
         self._caller, self._mode, self._pingable = caller, mode, pingable
-        self._hold = Hold(broker, caller.session)
-        self._send_acks: Send = broker.post if posts_acks else broker.pipeline
+        self._hold = Hold(broker, caller.session, prefix)
+        self.posts_acks = posts_acks
         self._arrived: list[Result] = []
         self._is_registered = False
         self._is_interrupted = False
@@ -73,9 +74,11 @@ class Waiting:
                 arrived.append(result)
         return arrived
 
-    def reserve(self) -> None:
-        """Makes the reservations now, ahead of `results`."""
+    def reserve(self) -> bool:
+        """Makes the reservations now, ahead of `results`. False if an outage may have got in the way."""
+        self._is_registered = False
         self._arrived = self.poll(0)
+        return self._is_registered
 
     def results(self, timeout: float | None = None) -> Iterator[Result]:
         """Each result as it comes. Raises `TimeoutError`; ends early at a ping or an `interrupt`."""
@@ -133,15 +136,15 @@ class Waiting:
 
     def _acknowledge(self, results: Iterable[Result], *, release: bool) -> None:
         placed = [result for result in results if result.id in self.reserved]
-        commands = ack_commands(self._caller, self.message_ids(placed), "waited")
+        broker, commands = self._hold.broker, ack_commands(self._caller, self.message_ids(placed), "waited")
         for result in placed:
             result.status = "terminal" if result.outcome else result.status
         while True:
             try:
                 if release:
-                    self._hold.release(commands, self._send_acks)
+                    self._hold.release(commands, post=self.posts_acks)
                 elif commands:
-                    self._send_acks(commands)
+                    (broker.post if self.posts_acks else broker.pipeline)(commands)
                 return
             except SessionEnded:  # The mailbox went with the incarnation, so there is nothing to acknowledge.
                 return

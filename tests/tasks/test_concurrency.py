@@ -46,6 +46,45 @@ def test_asyncio_awaits_many_launches_and_waits_at_once(worker):
     assert {record.status for record in records} == {"terminal"}
 
 
+def test_awaited_tasks_share_a_connection_and_sit_out_a_restart(server, worker):
+    async def main():
+        async with pitasks.AsyncSession() as session:
+            gate = await session.run("cat", stdin=True)
+            tasks = [await session.run(f"echo {number}", after=gate) for number in range(100)]
+            results = asyncio.gather(*tasks, tasks[0])
+            await asyncio.to_thread(until, lambda: len(server.call("KEYS", "pitasks:hold:*/*")) >= len(tasks))
+            assert int(server.broker.info("clients")["blocked_clients"]) <= 2
+            server.kill()
+            server.start()
+            gate.close_input()
+            outputs = [result.output for result in await results]
+            return outputs, [message.task_id for message in session.sync.messages(0)] == [gate.id]
+
+    assert asyncio.run(main()) == ([f"{number}\n" for number in [*range(100), 0]], True)
+
+
+@pytest.mark.parametrize("join", [False, True])
+def test_a_result_is_returned_or_left_as_a_message_whenever_its_await_is_cancelled(worker, join):
+    async def outcome(task, seconds):
+        waiting = asyncio.ensure_future(task)
+        await asyncio.wait([waiting], timeout=seconds)
+        waiting.cancel()
+        await asyncio.wait([waiting])
+        return [] if waiting.cancelled() else [waiting.result().id]
+
+    async def main():
+        async with pitasks.AsyncSession("racing", join=join) as session:
+            launched, returned = [], []
+            for step in range(200):
+                launched.append(await session.run(["true"]))
+                returned += await outcome(launched[-1], step / 50_000)
+            await asyncio.to_thread(until, lambda: all(record.outcome for record in session.sync.tasks()))
+            left = [message.task_id for message in session.sync.messages(0)]
+            assert left and sorted(returned + left) == sorted(task.id for task in launched)
+
+    asyncio.run(main())
+
+
 def test_a_cancelled_wait_releases_its_result_as_a_message(worker):
     async def main():
         async with pitasks.AsyncSession() as session:

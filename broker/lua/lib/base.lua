@@ -31,8 +31,10 @@ local function is_alive(token) return call('EXISTS', HOLD .. token) == 1 end
 
 local function hold(token) call('SET', HOLD .. token, '', 'PX', HOLD_MS) end
 
+-- Tokens that agree up to a slash share a bell.
 local function ring(token, word)
-  if call('RPUSH', BELL .. token, word) == 1 then call('PEXPIRE', BELL .. token, '60000') end
+  local bell = BELL .. string.match(token, '^[^/]*')
+  if call('RPUSH', bell, word) == 1 then call('PEXPIRE', bell, '60000') end
 end
 
 local function ring_all(set, word)
