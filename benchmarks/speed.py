@@ -13,8 +13,10 @@ from benchmarks.peers.systems import Pueue, installed
 JOB = ["/bin/sh", "-c", "echo hi"]
 SLOTS = 8
 ROUNDS = 7
-SINGLES = 200
-QUIET_SINGLES = 3
+# Singles come in short turns, so that a stall of the machine falls on all systems alike.
+TURNS, SINGLES = 8, 100
+QUIET_SINGLES = 4
+WARM_UP = 20
 
 
 class Floor:
@@ -42,14 +44,19 @@ def alone(system, systems):
             process.resume()
 
 
-def measure(system, samples):
-    is_slow = isinstance(system, Pueue)
-    run_jobs(system, 1 if is_slow else 20)
+def measure_burst(system, samples):
     if system is not Floor:
         samples["rate"].append(system.burst * 1000 / milliseconds(lambda: run_jobs(system, system.burst)))
         time.sleep(0.2)
-    samples["single"] += [milliseconds(lambda: run_jobs(system)) for _ in range(3 if is_slow else SINGLES)]
-    for _ in range(1 if is_slow else QUIET_SINGLES):
+
+
+def measure_singles(system, samples):
+    count = 1 if isinstance(system, Pueue) else SINGLES
+    samples["single"] += [milliseconds(lambda: run_jobs(system)) for _ in range(count)]
+
+
+def measure_after_quiet(system, samples):
+    for _ in range(1 if isinstance(system, Pueue) else QUIET_SINGLES):
         time.sleep(1)
         samples["quiet"].append(milliseconds(lambda: run_jobs(system)))
 
@@ -67,9 +74,11 @@ def main(names=()):
         systems = [stack.enter_context(kind(server.url, SLOTS)) for kind in chosen]
         for turn in range(ROUNDS):
             first = turn % len(systems)
-            for system in [Floor, *systems[first:], *systems[:first]]:
-                with alone(system, systems):
-                    measure(system, samples[system.name])
+            for measure in (measure_burst, *[measure_singles] * TURNS, measure_after_quiet):
+                for system in [Floor, *systems[first:], *systems[:first]]:
+                    with alone(system, systems):
+                        run_jobs(system, 1 if isinstance(system, Pueue) else WARM_UP)
+                        measure(system, samples[system.name])
     report(samples, [kind.name for kind in chosen])
 
 

@@ -7,7 +7,7 @@ local function start(task, name, plan, slot)
   task.worker, task.startedAt = name, now()
   task.host, task.machine, task.logDir = '"' .. plan.host .. '"', plan.machine, plan.logDir
   if not task.persistent then
-    task.slot = slot
+    task.slot, task.slots = slot, whole(plan[slot])
     call('HINCRBY', WORKER .. name, slot, '1')
   end
   if task.subagent then call('LREM', QUEUED_AGENTS .. task.queue, 1, task.id) end
