@@ -1,10 +1,13 @@
 """Throughput and latency beside the peers: one server, interleaved rounds, 8 slots, every result checked."""
 
 import contextlib
+import signal
 import statistics
 import sys
 import time
 from collections import defaultdict
+
+import psutil
 
 from benchmarks.harness import milliseconds, print_table, scratch_server
 from benchmarks.peers import job
@@ -35,13 +38,16 @@ def run_jobs(system, count=1):
 def alone(system, systems):
     """The others are frozen meanwhile, since some poll while idle."""
     others = [process for other in systems if other is not system for process in other.processes()]
-    for process in others:
-        process.suspend()
-    try:
-        yield
-    finally:
+    with contextlib.ExitStack() as thaw:
         for process in others:
-            process.resume()
+            send(process, signal.SIGSTOP)
+            thaw.callback(send, process, signal.SIGCONT)
+        yield
+
+
+def send(process, number):
+    with contextlib.suppress(psutil.NoSuchProcess):  # The last job's own process may just have ended.
+        process.send_signal(number)
 
 
 def measure_burst(system, samples):
