@@ -20,7 +20,8 @@ def job_fields(task_id: str, queue: str) -> tuple[str, ...]:
 
 
 def timestamp(epoch_seconds: float) -> str:
-    return f"{_whole_seconds(int(epoch_seconds))}.{int(epoch_seconds % 1 * 1e6):06d}Z"
+    seconds, microseconds = divmod(int(epoch_seconds * 1e6), 1_000_000)
+    return f"{_whole_seconds(seconds)}.{microseconds:06d}Z"
 
 
 @lru_cache(maxsize=8)

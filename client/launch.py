@@ -92,9 +92,10 @@ def draft(work: Command | Subagent, options: RunOptions, default_queue: str | No
     if unknown := options.keys() - RunOptions.__optional_keys__:
         raise TypeError(f"unknown launch option {min(unknown)!r}")
     subagent = work if isinstance(work, Subagent) else None
-    spec = _spec(options)
+    machine, on = this_machine(), options.get("on") or default_queue
+    spec = _spec(options, machine.id)
     text = _add_work(spec, work)
-    head = _head(options, subagent, text, queue_name(options.get("on") or default_queue))
+    head = _head(options, subagent, text, queue_name(on) if on else machine.queue, machine.user)
     envelope, env = _envelope(options, head), _env(options.get("env"))
     return Draft(
         head=head,
@@ -163,16 +164,16 @@ def _add_work(spec: Spec, work: Command | Subagent) -> str:
     size = sum(map(len, words))
     if size > limits.COMMAND_BYTES:
         raise BadInput(f"the command is {size:,} bytes and the limit is 100 KiB; put it in a script and run that")
-    if any(b"\0" in word for word in words):
+    if b"\0" in b"".join(words):
         raise BadInput("the command holds a NUL byte, which no program can be given; remove it")
     if isinstance(work, str):
         spec.line = words[0]
         return work
     spec.argv = words
-    return shlex.join(map(os.fsdecode, words))
+    return " ".join([shlex.quote(os.fspath(word)) for word in work])
 
 
-def _spec(options: RunOptions) -> Spec:
+def _spec(options: RunOptions, machine: str) -> Spec:
     timeout, idle_timeout = options.get("timeout"), options.get("idle_timeout")
     ready, watch = options.get("ready"), options.get("watch")
     for option, pattern in (("--ready", ready), ("--watch", watch)):
@@ -180,7 +181,7 @@ def _spec(options: RunOptions) -> Spec:
             compile_pattern(pattern, option)
     return Spec(
         cwd=directory(options.get("cwd")),
-        machine=this_machine().id,
+        machine=machine,
         timeout=None if timeout is None else parse_duration(timeout, what="timeout"),
         idle_timeout=None if idle_timeout is None else parse_duration(idle_timeout, what="idle timeout"),
         stdin=bool(options.get("stdin")),
@@ -201,7 +202,7 @@ def directory(chosen: str | os.PathLike[str] | None) -> bytes:
     return path
 
 
-def _head(options: RunOptions, subagent: Subagent | None, text: str, queue: str) -> Head:
+def _head(options: RunOptions, subagent: Subagent | None, text: str, queue: str, user: str) -> Head:
     call_id = options.get("tool_call_id")
     launched_by: LaunchedBy = "command" if call_id is None else "tool-call"
     if options.get("parent_tool_call_id") is not None:
@@ -223,7 +224,7 @@ def _head(options: RunOptions, subagent: Subagent | None, text: str, queue: str)
         triggers_run=wakes,
         persistent=persistent,
         wake_capable=wakes and not persistent,
-        user=this_machine().user,
+        user=user,
         queue=queue,
     )
 

@@ -115,7 +115,8 @@ class Session:
         return subagents.launch_agent(self, agent, prompt, **options)
 
     def launch(self, work: "launch.Command | launch.Subagent", options: "launch.RunOptions") -> Task:
-        draft, after = launch.draft(work, options, self.default_queue), self.resolve_all(options.get("after") or ())
+        draft = launch.draft(work, options, self.default_queue)
+        after = self.resolve_all(given) if (given := options.get("after")) else ()
         record, is_served = launch.submit(
             self.broker, self.caller, self.profile, draft, key=options.get("key"), after=after, parent=self.parent
         )
@@ -126,8 +127,9 @@ class Session:
         return Task(self, self.resolve_all(id)[0])
 
     def resolve_all(self, which: Tasks) -> list[str]:
-        several = [which] if isinstance(which, str | Task) else list(which)
-        found = tasks.resolve(self.broker, self.id, [one for one in several if not isinstance(one, Task)])
+        several = [which] if isinstance(which, (str, Task)) else list(which)
+        typed = [one for one in several if not isinstance(one, Task)]
+        found = tasks.resolve(self.broker, self.id, typed) if typed else {}
         return [one.id if isinstance(one, Task) else found[one] for one in several]
 
     def tasks(self, *, all: bool = False) -> list[Record]:

@@ -20,6 +20,7 @@ _decode = msgspec.msgpack.Decoder(dict[bytes, bytes]).decode
 
 class Environments:
     def __init__(self, options: Options) -> None:
+        self._machine = this_machine().id
         passed = {*_BASE, *map(os.fsencode, options.pass_env)}
         base = {name: value for name, value in os.environb.items() if name in passed or name.startswith(_BASE_PREFIXES)}
         home = {b"PITASKS_HOME": bytes(settings.state_dir())} if os.environ.get("PITASKS_HOME") else {}
@@ -28,7 +29,7 @@ class Environments:
         self._url = {} if options.embedded else {b"PITASKS_URL": os.fsencode(str(options.address))}
 
     def for_task(self, state: State, spec: Spec, own_values: bytes | None) -> dict[bytes, bytes]:
-        is_from_here = spec.env_file and spec.machine == this_machine().id
+        is_from_here = spec.env_file and spec.machine == self._machine
         return {
             **(_handed_over(spec.env_file) if is_from_here else self._base),
             **self._url,
