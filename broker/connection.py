@@ -1,5 +1,6 @@
 """The broker as a program sees it: one per URL and process, safe to share between threads."""
 
+import atexit
 import contextlib
 import os
 import time
@@ -91,10 +92,11 @@ class Broker:
                 self._put_back(wire)
 
     def confirm(self) -> None:
-        """Sees through what was posted, unless the broker is away."""
-        if self.unconfirmed:
-            with contextlib.suppress(BrokerDown):
-                self.pipeline([])
+        """Sees through what was posted, unless the broker is away. It starts nothing."""
+        for _ in range(2):  # The first try may be on a connection that has died.
+            with contextlib.suppress(BrokerError):
+                if self.unconfirmed:
+                    self.attempt([])
 
     def _after_posts(self, wire: Wire, commands: Sequence[Command], timeout: float) -> list[Any]:
         sent = set(wire.posted)
@@ -141,6 +143,12 @@ class Broker:
 
 
 _brokers: dict[str, Broker] = {}
+
+
+@atexit.register
+def _confirm_all() -> None:
+    for broker in list(_brokers.values()):
+        broker.confirm()
 
 
 def connect(url: str | None = None) -> Broker:

@@ -1,5 +1,7 @@
 import asyncio
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -83,6 +85,22 @@ def test_a_result_is_returned_or_left_as_a_message_whenever_its_await_is_cancell
             assert left and sorted(returned + left) == sorted(task.id for task in launched)
 
     asyncio.run(main())
+
+
+EXITS_AFTER_AN_AWAIT = """
+import asyncio, pitasks
+session = pitasks.Session("unclosed", join=True)
+async def main():
+    waiting = asyncio.ensure_future(session.run("sleep 0.1"))
+    session.broker.post = lambda commands: session.broker.unconfirmed.update(dict.fromkeys(commands))
+    await waiting
+asyncio.run(main())
+"""
+
+
+def test_an_ack_that_found_no_idle_connection_is_sent_when_the_program_exits(worker):
+    subprocess.run([sys.executable, "-c", EXITS_AFTER_AN_AWAIT], check=True)
+    assert [record.status for record in pitasks.Session("unclosed", join=True).tasks()] == ["terminal"]
 
 
 def test_a_cancelled_wait_releases_its_result_as_a_message(worker):
