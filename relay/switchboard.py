@@ -11,7 +11,8 @@ from concurrent.futures import Future
 from pitasks.broker.connection import Broker
 from pitasks.broker.holds import Hold
 from pitasks.broker.pulse import REVIVE
-from pitasks.broker.records import Result, decode_result
+from pitasks.broker.records import Result
+from pitasks.relay.waiting import results_among
 
 _lock = threading.Lock()
 _open: dict[Broker, "Switchboard"] = {}
@@ -63,7 +64,7 @@ class Switchboard:
                 self._answer_all()
                 time.sleep(0.1)
                 continue
-            for result in (decode_result(word) for word in heard.words if word.startswith(b"{")):
+            for result in results_among(heard.words):
                 self._answer(result.id, result)
             if heard.replies:
                 self._answer_all()

@@ -23,6 +23,11 @@ _MANY, _GATHER_SECONDS = 32, 0.005
 _WAIT, _HAND_OVER = Script("wait"), Script("hand_over")
 
 
+def results_among(words: Iterable[bytes]) -> list[Result]:
+    """A bell is rung with results, and with plain words such as `ping`."""
+    return [decode_result(word) for word in words if word.startswith(b"{")]
+
+
 class Waiting:
     """Use it in a `with`: what is not acknowledged by the end is released, and arrives as a message after all.
 
@@ -69,7 +74,7 @@ class Waiting:
         self._may_have_more = len(words) == WORDS_AT_ONCE
         self.was_pinged |= b"ping" in words
         arrived, self._arrived = self._arrived, []
-        for result in (decode_result(word) for word in words if word.startswith(b"{")):
+        for result in results_among(words):
             if self.pending.pop(result.id, False) is None:
                 arrived.append(result)
         return arrived
