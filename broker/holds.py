@@ -30,7 +30,7 @@ class Hold:
         self.session = session
         self.token = prefix + new_token()
         self._bell = keys.BELL + self.token
-        self._has_made_contact = False
+        self._has_made_contact = self._is_out_of_reach = False
         self._pulse = pulse_of(broker)
         self._pulse.add_hold(self.token)
         self._lapses = self._pulse.lapses
@@ -53,11 +53,12 @@ class Hold:
         except BrokerError as error:
             is_passing = isinstance(error, BrokerDown) or "disk" in str(error)
             if not (is_passing and (self._has_made_contact or self.broker.has_answered)):
+                self._is_out_of_reach = not self._has_made_contact
                 raise
             self._has_made_contact = True
             time.sleep(min(seconds, 0.1))
             return Heard([], [], is_intact=False)
-        self._has_made_contact = True
+        self._has_made_contact, self._is_out_of_reach = True, False
         if revival:
             self._pulse.renewed_at = began
         is_intact = bool(is_held) and failures == self.broker.failures and lapses == self._lapses
@@ -71,7 +72,8 @@ class Hold:
 
     def release(self, first: Sequence[Command] = (), *, post: bool = False) -> None:
         """Runs `first`, then lets go. If the broker is away, the hold lapses by itself."""
-        is_held = self.token in self._pulse.holds and self._has_made_contact
+        # Even if no reply was seen: Ctrl-C can come between Redis's work and that.
+        is_held = self.token in self._pulse.holds and not self._is_out_of_reach
         self._pulse.holds.discard(self.token)
         commands = [*first, (_RELEASE, self.session, self.token)]
         if post and (first or is_held):

@@ -1,5 +1,8 @@
 """A blocking wait and a message are two ways for one result, and it takes only one of them."""
 
+import itertools
+import sys
+
 import pytest
 
 import pitasks
@@ -110,6 +113,41 @@ def test_a_cancelled_wait_releases_its_result(session, host, gate):
         assert host.branch == []
     host.sync()
     assert host.results(task) == 1
+
+
+def is_interrupted(work, step):
+    """Ctrl-C at the nth call or return of a wait, where Python handles signals. False once it has reached its end."""
+    steps = itertools.count()
+
+    def interrupt(frame, event, _):
+        if frame.f_code.co_name == "__exit__" and frame.f_globals["__name__"].startswith("pitasks.relay"):
+            sys.setprofile(None)
+        elif event in ("call", "c_return") and next(steps) == step:
+            raise KeyboardInterrupt
+
+    sys.setprofile(interrupt)
+    try:
+        work()
+    except KeyboardInterrupt:
+        return True
+    except TimeoutError:
+        return False
+    finally:
+        sys.setprofile(None)
+
+
+def test_ctrl_c_at_any_step_of_a_wait_leaves_nothing_reserved(server, session, gate):
+    task = session.run(gate.then())
+    for step in itertools.count():
+        assert not is_interrupted(lambda: task.wait(0), -1)  # Fills the caches, so each pass has the same steps.
+        if not is_interrupted(lambda: task.wait(0), step):
+            break
+        session.tasks()
+        assert server.call("KEYS", "pitasks:hold:*") == [], step
+    assert step > 20
+    gate.open()
+    ended(task)
+    assert [message.task_id for message in session.messages(0)] == [task.id]
 
 
 def test_a_wait_that_times_out_delivers_nothing(session, gate):
