@@ -29,6 +29,7 @@ class Child:
         # The exit code, or minus the signal. None while it runs.
         self.status: int | None = None
         self.outputs: dict[int, Channel] = {}
+        self._is_watched = False
         self._stdin: int | None = None
         # Each is written in turn; an empty one closes stdin.
         self._unwritten: list[memoryview] = []
@@ -57,31 +58,40 @@ class Child:
                 os.close(descriptor)
         for descriptor in self.outputs:
             os.set_blocking(descriptor, False)
-            self._loop.add_reader(descriptor, self._read, descriptor)
-        self._watch_for_exit()
+            self._loop.add_reader(descriptor, self._on_readable, descriptor)
 
-    def _watch_for_exit(self) -> None:
-        self._exit = linux.exit_descriptor(self.pid)
-        if self._exit is not None:
-            self._loop.add_reader(self._exit, self._reap)
+    def watch_for_exit(self) -> None:
+        """Until this is called, an exit is seen only by the end of the output. That spares a quick task the cost."""
+        if self._is_watched or not self.pid:
             return
+        self._is_watched = True
+        has_exited, wait_status = os.waitpid(self.pid, os.WNOHANG)
+        if has_exited:
+            self._exited(wait_status)
+        elif (descriptor := linux.exit_descriptor(self.pid)) is not None:
+            self._loop.add_reader(descriptor, self._reap, descriptor)
+        else:
+            threading.Thread(target=self._wait_on_a_thread, daemon=True).start()
 
-        def wait() -> None:
-            self._loop.call_soon_threadsafe(self._exited, os.waitpid(self.pid, 0)[1])
+    def _wait_on_a_thread(self) -> None:
+        self._loop.call_soon_threadsafe(self._exited, os.waitpid(self.pid, 0)[1])
 
-        threading.Thread(target=wait, daemon=True).start()
-
-    def _reap(self) -> None:
-        assert self._exit is not None
+    def _reap(self, descriptor: int) -> None:
         try:
             self._exited(os.waitpid(self.pid, 0)[1])
         finally:
-            self._forget(self._exit)
+            self._forget(descriptor)
 
     def _exited(self, wait_status: int) -> None:
         self.status = os.waitstatus_to_exitcode(wait_status)
         self.drain()
         self._on_exit()
+
+    def _on_readable(self, descriptor: int) -> None:
+        if self._read(descriptor) and not self._is_watched:
+            self._read(descriptor)  # A quick task's output and its end often come together.
+        if not self.outputs:
+            self.watch_for_exit()
 
     def _read(self, descriptor: int) -> bool:
         """False once there is nothing more to read for now."""

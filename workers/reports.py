@@ -23,7 +23,9 @@ def log_command(
     return (_APPEND_LOG, worker, task_id, channel, *arguments)
 
 
-def finish_command(worker: str, link: str, done: Finished) -> Command:
+def finish_command(worker: str, link: str, *outcomes: Finished) -> Command:
     """With the worker's current `link`, this also claims its next tasks."""
-    sizes = (done.out_size, done.err_size, int(done.log_in_result))
-    return (_FINISH, worker, link, done.id, done.reason, bytes(done.ending), *sizes)
+    arguments: list[Argument] = []
+    for done in outcomes:
+        arguments += (done.id, done.reason, bytes(done.ending), done.out_size, done.err_size, int(done.log_in_result))
+    return (_FINISH, worker, link, *arguments)

@@ -149,11 +149,13 @@ class Run:
             return
         if self.spec.idle_timeout:
             self._last_output = time.monotonic()
-            self._check_idle()
+            self._timers["idle"] = self.worker.loop.call_later(self.spec.idle_timeout, self._check_idle)
         if self.spec.ready is not None or self.spec.watch is not None:
             from pitasks.workers.watcher import Watcher
 
             self._watcher = Watcher(self)
+        if self.needs_preparing:  # It may be past the flush that would have done this.
+            self.worker.loop.call_soon(self.child.watch_for_exit)
         self.on_start()
         while self._early_input:
             self.on_input(self._early_input.pop(0))
@@ -229,6 +231,7 @@ class Run:
 
     def stop(self, stop: Stop, *, grace: float = 3.0) -> None:
         """The first reason stands. Once the main process has exited by itself, the task ends as it did."""
+        self.child.watch_for_exit()
         if self.stopped or self.is_ending or self.child.status is not None:
             return
         self.stopped = stop

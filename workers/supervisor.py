@@ -15,6 +15,7 @@ from pitasks.broker.fleet import Plan
 from pitasks.broker.logs import Channel
 from pitasks.broker.records import Spec, State, Stop, decode_state
 from pitasks.broker.scripts import Command, Script
+from pitasks.broker.tasks import batches
 from pitasks.broker.wire import explain
 from pitasks.machine.linux import Orphans
 from pitasks.workers.journal import Entry, Finished, Journal, RanIds, Started
@@ -34,6 +35,7 @@ _ORDERS = Script("orders")
 _FLUSH_SECONDS = 0.05
 _RETRY_SECONDS = 1.0
 _INPUTS_AT_ONCE = 4
+_OUTCOMES_AT_ONCE = 16
 _decode_spec = msgspec.msgpack.Decoder(Spec).decode
 
 
@@ -58,6 +60,7 @@ class Supervisor:
         self.is_in_contact: Callable[[], bool] = lambda: False
         self._linked_at = 0
         self._new: list[Run] = []
+        self._just_ended: list[str] = []
         self._unflushed: set[Run] = set()
         self._flushing: set[tuple[str, Channel]] = set()
         self._flush_timer: asyncio.TimerHandle | None = None
@@ -86,8 +89,7 @@ class Supervisor:
         self.link, self.link_token, self._linked_at = link, token, server_time
         self.ran.unload()
         self._flushing.clear()
-        for task_id in list(self.outbox):
-            self._send_outcome(task_id)
+        self._send_outcomes(list(self.outbox))
         for task_id in held | self.runs.keys():
             self.ask_for_orders(task_id)
         self._unflushed.update(self.runs.values())
@@ -165,6 +167,7 @@ class Supervisor:
         self._flush_timer = None
         new, self._new = self._new, []
         for run in new:
+            run.child.watch_for_exit()
             if run.id in self.runs:
                 self._note_long_run(run)
         unflushed, self._unflushed = self._unflushed, set()
@@ -217,32 +220,47 @@ class Supervisor:
             writer.spill()
             self.ended_log_bytes += writer.on_disk
         self.outbox[run.id] = run, finished
-        self._send_outcome(run.id)
+        self._just_ended.append(run.id)
+        if not self.runs:
+            self._send_just_ended()
+        elif len(self._just_ended) == 1:
+            self.loop.call_soon(self._send_just_ended)  # Those that end in this turn of the loop go together.
         self.journal.add(finished)
         if not self.link:
             self.changed.set()
 
-    def _send_outcome(self, task_id: str) -> None:
-        if not self.link or task_id not in self.outbox:
-            return
-        (run, finished), name = self.outbox[task_id], self.plan.name
-        for channel, writer in () if finished.log_in_result else run.logs.items():
-            if writer.sent < writer.size:
-                self.send(log_command(name, task_id, channel, writer.read, writer.sent, writer.size))
-        self.send(finish_command(name, self.link_token, finished), partial(self._outcome_stored, task_id))
+    def _send_just_ended(self) -> None:
+        ids, self._just_ended = self._just_ended, []
+        self._send_outcomes(ids)
 
-    def _outcome_stored(self, task_id: str, reply: Any) -> None:
+    def _send_outcomes(self, ids: list[str]) -> None:
+        name, unconfirmed = self.plan.name, [self.outbox[task_id] for task_id in ids if task_id in self.outbox]
+        for batch in batches(unconfirmed if self.link else [], _OUTCOMES_AT_ONCE):
+            for run, finished in batch:
+                for channel, writer in () if finished.log_in_result else run.logs.items():
+                    if writer.sent < writer.size:
+                        self.send(log_command(name, run.id, channel, writer.read, writer.sent, writer.size))
+            outcomes = [finished for _, finished in batch]
+            self.send(finish_command(name, self.link_token, *outcomes), partial(self._outcomes_stored, outcomes))
+
+    def _outcomes_stored(self, outcomes: list[Finished], reply: Any) -> None:
         if isinstance(reply, ReplyError):
-            log.error("the result of %s is kept, to be sent again: %s", task_id, explain(reply, self.options.address))
-            self.loop.call_later(_RETRY_SECONDS, self._send_outcome, task_id)
+            self._send_again(outcomes, explain(reply, self.options.address))
             return
         self.take(reply)
-        stored = self.outbox.pop(task_id, None)
-        if stored and self.mirror:
-            run, finished = stored
-            self.mirror.ended(task_id, run.state.queue, run.started_at, is_completed=finished.reason == "completed")
-            self._flush_soon()
+        for finished in outcomes:
+            if (stored := self.outbox.pop(finished.id, None)) and self.mirror:
+                run, is_completed = stored[0], finished.reason == "completed"
+                self.mirror.ended(run.id, run.state.queue, run.started_at, is_completed=is_completed)
+        self._flush_soon()
         self.changed.set()
+
+    def _send_again(self, outcomes: list[Finished], cause: Exception) -> None:
+        """Each by itself, so that one which Redis refuses holds up no other."""
+        if len(outcomes) == 1:
+            log.error("the result of %s is kept, to be sent again: %s", outcomes[0].id, cause)
+        for finished in outcomes:
+            self.loop.call_later(_RETRY_SECONDS if len(outcomes) == 1 else 0, self._send_outcomes, [finished.id])
 
     def close(self) -> None:
         if self._flush_timer:

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import pitasks
-from tests.parts import until
+from pitasks.broker import keys
+from tests.parts import is_gone, pids_from, until
 
 
 def test_one_session_serves_many_threads(session):
@@ -130,3 +132,20 @@ def test_asyncio_gets_results_as_they_end_and_a_timeout_of_its_own(worker):
             assert ended == [quick.id]
 
     asyncio.run(main())
+
+
+def test_an_outcome_that_redis_refuses_holds_up_none_that_ended_with_it(server, worker):
+    with pitasks.Session() as broken, pitasks.Session() as sound:
+        tasks = [session.run("echo $$; exec sleep 300") for session in (sound, broken, sound)]
+        pids = [pids_from(task, 1)[0] for task in tasks]
+        server.call("RENAME", keys.MAIL + broken.id, "aside")
+        server.call("SET", keys.MAIL + broken.id, "not a stream")
+        worker.freeze()
+        for pid in pids:
+            os.kill(pid, signal.SIGKILL)
+        until(lambda: all(map(is_gone, pids)))
+        worker.thaw()
+        assert [result.signal for result in sound.wait(timeout=30)] == [signal.SIGKILL] * 2
+        until(lambda: f"the result of {tasks[1].id} is kept" in worker.log)
+        server.call("RENAME", "aside", keys.MAIL + broken.id)
+        assert tasks[1].wait(30).signal == signal.SIGKILL
