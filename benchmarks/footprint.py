@@ -63,9 +63,10 @@ def main(names=()):
     rows = []
     with scratch_server() as server:
         for kind in installed(names):
-            idle = idle_cpu_percent(kind, server.url)
-            rows.append([kind.name, memory_while_running(kind, server.url), idle])
-            server.call("FLUSHALL")
+            rows.append([kind.name])
+            for measure in (memory_while_running, idle_cpu_percent):
+                rows[-1].append(measure(kind, server.url))
+                server.call("FLUSHALL")
         print_table(["", f"MiB (PSS), {RUNNING} running", "idle CPU, %"], rows)
         print(f"pitasks' worker grows by {growth_in_a_flood(server.url):.1f} MiB at most over 300 MB of output.\n")
 

@@ -16,9 +16,8 @@ from benchmarks.peers.systems import Pueue, installed
 JOB = ["/bin/sh", "-c", "echo hi"]
 SLOTS = 8
 ROUNDS = 7
-# Singles come in short turns, so that a stall of the machine falls on all systems alike.
+# Singles come in short turns that each end with one after quiet, so that a stall falls on all systems alike.
 TURNS, SINGLES = 8, 100
-QUIET_SINGLES = 4
 WARM_UP = 20
 
 
@@ -59,12 +58,8 @@ def measure_burst(system, samples):
 def measure_singles(system, samples):
     count = 1 if isinstance(system, Pueue) else SINGLES
     samples["single"] += [milliseconds(lambda: run_jobs(system)) for _ in range(count)]
-
-
-def measure_after_quiet(system, samples):
-    for _ in range(1 if isinstance(system, Pueue) else QUIET_SINGLES):
-        time.sleep(1)
-        samples["quiet"].append(milliseconds(lambda: run_jobs(system)))
+    time.sleep(1)
+    samples["quiet"].append(milliseconds(lambda: run_jobs(system)))
 
 
 def summarise(samples):
@@ -80,7 +75,7 @@ def main(names=()):
         systems = [stack.enter_context(kind(server.url, SLOTS)) for kind in chosen]
         for turn in range(ROUNDS):
             first = turn % len(systems)
-            for measure in (measure_burst, *[measure_singles] * TURNS, measure_after_quiet):
+            for measure in (measure_burst, *[measure_singles] * TURNS):
                 for system in [Floor, *systems[first:], *systems[:first]]:
                     with alone(system, systems):
                         run_jobs(system, 1 if isinstance(system, Pueue) else WARM_UP)

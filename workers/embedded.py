@@ -3,22 +3,31 @@
 import os
 import sys
 import time
-from pathlib import Path
 
-from pitasks.broker.address import Address
-from pitasks.broker.embedded import Embedded
 from pitasks.workers.guardian import guard
-from pitasks.workers.options import Options
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pitasks.workers.options import Options
 
 # A loop that dies sooner than this would only die again, so the next command starts it instead.
 _SHORTEST_LIFE_SECONDS = 2
 
 
+def _options() -> "Options":
+    from pathlib import Path
+
+    from pitasks.broker.address import Address
+    from pitasks.broker.embedded import Embedded
+    from pitasks.workers.options import Options
+
+    return Options(Address(Embedded(Path(os.environ["PITASKS_DAEMON"])).url), embedded=True)
+
+
 def main() -> None:
-    options = Options(Address(Embedded(Path(os.environ["PITASKS_DAEMON"])).url), embedded=True)
     while True:
         began = time.monotonic()
-        code = guard(options)
+        code = guard(_options)
         if code == 0 or (code > 0 and time.monotonic() - began < _SHORTEST_LIFE_SECONDS):
             sys.exit(code)
 

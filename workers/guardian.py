@@ -1,25 +1,28 @@
-"""The small parent of a worker's loop. Each of the two cleans up if the other dies."""
+"""The small parent of a worker's loop. Each of the two cleans up if the other dies.
+
+Whatever it imports before the fork stays in its memory for good, so most imports here come later.
+"""
 
 import contextlib
-import logging
 import os
 import signal
 import sys
-import traceback
+from collections.abc import Callable
 
-from pitasks.broker.connection import Broker
 from pitasks.broker.errors import PitasksError
 from pitasks.machine import linux
-from pitasks.workers.options import Options
 
-log = logging.getLogger("pitasks.worker")
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from logging import Logger
+
+    from pitasks.workers.options import Options
+
 FAILED = 125
 
 
-def guard(options: Options) -> int:
+def guard(options: "Callable[[], Options]") -> int:
     """Runs a worker until it is drained. Returns its exit code, or minus the signal that killed it."""
-    logging.basicConfig(format="%(asctime)s %(message)s")
-    log.setLevel(logging.INFO)
     os.chdir("/")
     adopter = os.getpid() if linux.adopt_orphans() else None
     # A byte on the lifeline is a request to stop. Its end means that this process has died.
@@ -46,21 +49,31 @@ def guard(options: Options) -> int:
     return code
 
 
-def _be_the_loop(options: Options, lifeline: int, adopter: int | None) -> int:
+def _be_the_loop(options: "Callable[[], Options]", lifeline: int, adopter: int | None) -> int:
     try:
         os.setsid()  # A signal to the whole process group can't take both.
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, signal.SIG_IGN)
         from pitasks.workers.loop import serve
 
-        serve(options, lifeline, adopter)
+        _start_logging()
+        serve(options(), lifeline, adopter)
     except PitasksError as error:
         print(f"pitasks-worker: {error}", file=sys.stderr, flush=True)
         return FAILED
     except BaseException:
-        traceback.print_exc()
+        sys.excepthook(*sys.exc_info())
         return 1
     return 0
+
+
+def _start_logging() -> "Logger":
+    import logging
+
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    log = logging.getLogger("pitasks.worker")
+    log.setLevel(logging.INFO)
+    return log
 
 
 def _has_children() -> bool:
@@ -71,14 +84,16 @@ def _has_children() -> bool:
     return True
 
 
-def _clean_up(options: Options) -> None:
+def _clean_up(options: "Callable[[], Options]") -> None:
+    from pitasks.broker.connection import Broker
     from pitasks.machine.processes import kill_descendants
     from pitasks.workers.recovery import recover
 
+    log, chosen = _start_logging(), options()
     log.error("the worker's loop died; stopping its tasks")
     kill_descendants(1.0)
     try:
-        recover(Broker(options.address), options)
+        recover(Broker(chosen.address), chosen)
     except PitasksError as error:
         log.error("this machine's next worker will report its tasks: %s", error)
     with contextlib.suppress(ChildProcessError):

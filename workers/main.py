@@ -1,61 +1,39 @@
 """The `pitasks-worker` command."""
 
-import re
+import os
 import sys
 
-import click
+from pitasks.workers.guardian import guard
 
-from pitasks.broker.connection import connect
-from pitasks.broker.durations import parse_duration
-from pitasks.broker.errors import BadInput, PitasksError
-from pitasks.broker.fleet import queue_name
-from pitasks.broker.version import VERSION
-from pitasks.workers.guardian import FAILED, guard
-from pitasks.workers.options import Options
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pitasks.workers.options import Options
 
 
-@click.command(
-    context_settings={"help_option_names": ["-h", "--help"]},
-    epilog="\b\nExample:\n  pitasks-worker --url redis://:PASSWORD@broker default gpu --pass-env CUDA_HOME",
-)
-@click.argument("queues", nargs=-1, metavar="[QUEUE]...")
-@click.option("--url", help="The Redis to work for. Prefer PITASKS_URL: other users can read a command line.")
-@click.option("--name", help="What to call this worker. Default: its host.")
-@click.option("--slots", type=click.IntRange(min=1), help="One cap on all tasks that run at once.")
-@click.option("--lease", default="30s", show_default=True, help="Silence after which its tasks are lost.")
-@click.option("--pass-env", multiple=True, metavar="NAME", help="A variable that tasks from other machines may see.")
-@click.version_option(VERSION)
-def main(
-    queues: tuple[str, ...], url: str | None, name: str | None, slots: int | None, lease: str, pass_env: tuple[str, ...]
-) -> None:
-    """Run this machine's tasks, and those of the shared QUEUEs (default: default).
+def main() -> None:
+    # The command line is read in a process of its own, so that the two which stay never load what that takes.
+    ours, theirs = os.pipe()
+    reader = os.fork()
+    if reader == 0:
+        import pickle
 
-    It takes up to 256 of its own machine's tasks at once, and from shared queues one shell task per CPU and
-    16 subagents. SIGTERM lets them finish; a second one cancels them.
-    """
-    try:
-        broker = connect(url)
-        if broker.embedded:
-            broker.embedded.ensure()
-        shared = tuple(map(queue_name, queues or ["default"]))
-        code = guard(Options(broker.address, shared, _checked_name(name), slots, _checked_lease(lease), pass_env))
-    except PitasksError as error:
-        click.echo(f"pitasks-worker: {error}", err=True)
-        sys.exit(2 if isinstance(error, BadInput) else FAILED)
+        from pitasks.workers.command_line import read_options
+
+        with open(theirs, "wb") as to_parent:
+            pickle.dump(read_options(), to_parent)
+        os._exit(0)
+    os.close(theirs)
+    with open(ours, "rb") as pipe:
+        pickled = pipe.read()
+    code = os.waitstatus_to_exitcode(os.waitpid(reader, 0)[1])
+
+    def options() -> "Options":
+        import pickle
+
+        return pickle.loads(pickled)  # type: ignore[no-any-return]
+
+    code = guard(options) if pickled else code
     sys.exit(128 - code if code < 0 else code)
-
-
-def _checked_name(name: str | None) -> str | None:
-    if name is not None and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name):
-        raise BadInput(f"bad worker name {name[:40]!r}: use up to 64 letters, digits, '.', '_' and '-'")
-    return name
-
-
-def _checked_lease(lease: str) -> float:
-    seconds = parse_duration(lease, what="lease")
-    if seconds < 1:
-        raise BadInput(f"a lease of {lease} would be lost to any short stall; give 1s or more")
-    return seconds
 
 
 if __name__ == "__main__":

@@ -19,7 +19,8 @@ import sys
 from pitasks.machine import linux
 linux.IS_LINUX = linux.CAN_TAG = False
 from pitasks.workers.main import main
-main(sys.argv[2:])
+del sys.argv[0]
+main()
 """
 
 

@@ -1,0 +1,71 @@
+"""What `pitasks-worker` may be given."""
+
+import re
+import signal
+import sys
+
+import click
+
+from pitasks.broker.connection import connect
+from pitasks.broker.durations import parse_duration
+from pitasks.broker.errors import BadInput, PitasksError
+from pitasks.broker.fleet import queue_name
+from pitasks.broker.version import VERSION
+from pitasks.workers.guardian import FAILED
+from pitasks.workers.options import Options
+
+
+def read_options() -> Options:
+    """Exits after the help, the version or an error."""
+    try:
+        options = command.main(prog_name="pitasks-worker", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(128 + signal.SIGINT)
+    except PitasksError as error:
+        click.echo(f"pitasks-worker: {error}", err=True)
+        sys.exit(2 if isinstance(error, BadInput) else FAILED)
+    if not isinstance(options, Options):
+        sys.exit(options)
+    return options
+
+
+@click.command(
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="\b\nExample:\n  pitasks-worker --url redis://:PASSWORD@broker default gpu --pass-env CUDA_HOME",
+)
+@click.argument("queues", nargs=-1, metavar="[QUEUE]...")
+@click.option("--url", help="The Redis to work for. Prefer PITASKS_URL: other users can read a command line.")
+@click.option("--name", help="What to call this worker. Default: its host.")
+@click.option("--slots", type=click.IntRange(min=1), help="One cap on all tasks that run at once.")
+@click.option("--lease", default="30s", show_default=True, help="Silence after which its tasks are lost.")
+@click.option("--pass-env", multiple=True, metavar="NAME", help="A variable that tasks from other machines may see.")
+@click.version_option(VERSION)
+def command(
+    queues: tuple[str, ...], url: str | None, name: str | None, slots: int | None, lease: str, pass_env: tuple[str, ...]
+) -> Options:
+    """Run this machine's tasks, and those of the shared QUEUEs (default: default).
+
+    It takes up to 256 of its own machine's tasks at once, and from shared queues one shell task per CPU and
+    16 subagents. SIGTERM lets them finish; a second one cancels them.
+    """
+    broker, shared = connect(url), tuple(map(queue_name, queues or ["default"]))
+    options = Options(broker.address, shared, _checked_name(name), slots, _checked_lease(lease), pass_env)
+    if broker.embedded:
+        broker.embedded.ensure()
+    return options
+
+
+def _checked_name(name: str | None) -> str | None:
+    if name is not None and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name):
+        raise BadInput(f"bad worker name {name[:40]!r}: use up to 64 letters, digits, '.', '_' and '-'")
+    return name
+
+
+def _checked_lease(lease: str) -> float:
+    seconds = parse_duration(lease, what="lease")
+    if seconds < 1:
+        raise BadInput(f"a lease of {lease} would be lost to any short stall; give 1s or more")
+    return seconds
