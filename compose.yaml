@@ -18,7 +18,7 @@ services:
       # The least that pitasks needs.
       RULES: >-
         ~pitasks:* ~pi-async-tasks/* ~rq:job:* ~rq:worker:* ~rq:*:pitasks.* ~rq:queues ~rq:workers ~rq:suspended
-        +eval +evalsha +info +ping +select +time +del +exists +expire +persist +pexpire +pttl +rename +unlink
+        +acl|dryrun +eval +evalsha +info +ping +select +time +del +exists +expire +persist +pexpire +pttl +rename +unlink
         +decrby +get +getex +incr +incrby +mget +set
         +hdel +hexists +hget +hgetall +hincrby +hincrbyfloat +hkeys +hlen +hmget +hset +hsetnx +hvals
         +blmpop +llen +lmpop +lpop +lrange +lrem +ltrim +rpush +sadd +scard +sismember +smembers +srem

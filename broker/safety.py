@@ -3,22 +3,26 @@
 import contextlib
 import copy
 import ipaddress
+import re
 from collections.abc import Mapping
 
 from pitasks.broker import keys
 from pitasks.broker.address import Address
 from pitasks.broker.connection import Broker
-from pitasks.broker.errors import BrokerError
+from pitasks.broker.errors import BrokerDown, BrokerError
 from pitasks.broker.wire import Wire, explain
 
 _OLDEST_MAJOR_VERSION = 7
+# From these on, a server is known to replay its append-only file without asking what `default` may do.
+_REPLAYS_FREELY = {"valkey_version": (9, 1, 2), "redis_version": (8, 6, 2)}
 _DOORS = ("bind", "port", "tls-port", "tls-auth-clients", "protected-mode")
-_FIX = "give it a password (requirepass, or an ACL user with `default` off), or bind it to 127.0.0.1"
+_FIX = "give it a password (requirepass, or an ACL user), or bind it to 127.0.0.1"
 
 
 def unsafe_reasons(broker: Broker) -> list[str]:
     """Each is one line, with its fix after the last semicolon."""
-    return unfit_reasons(broker.info("server", "memory")) or _exposure(broker.address)
+    info = broker.info("server", "memory", "persistence")
+    return unfit_reasons(info) or _exposure(broker.address) or _loss_at_restart(broker, info)
 
 
 def refuse_if_unsafe(broker: Broker) -> None:
@@ -37,6 +41,21 @@ def unfit_reasons(info: Mapping[str, str]) -> list[str]:
     if policy != "noeviction":
         reasons.append(f"its eviction policy, {policy}, could drop tasks; set `maxmemory-policy noeviction`")
     return reasons
+
+
+def _loss_at_restart(broker: Broker, info: Mapping[str, str]) -> list[str]:
+    program = "valkey_version" if "valkey_version" in info else "redis_version"
+    version = tuple(map(int, re.findall(r"\d+", info.get(program, ""))))
+    if info.get("aof_enabled") != "1" or version >= _REPLAYS_FREELY[program]:
+        return []
+    try:
+        verdict = broker.call("ACL", "DRYRUN", "default", "HSET", keys.NOTHING, "field", "value")
+    except BrokerDown:
+        raise
+    except BrokerError:  # It won't say.
+        return []
+    cause = "it replays its append-only file as the user `default`, who may not write, so a restart loses every task"
+    return [] if verdict == b"OK" else [f"{cause}; set `user default off ~* &* +@all`, which still lets nobody in"]
 
 
 def _exposure(address: Address) -> list[str]:

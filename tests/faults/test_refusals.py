@@ -1,6 +1,7 @@
 """What a worker won't work for, won't run, won't touch and won't show."""
 
 import pickle
+import shutil
 from pathlib import Path
 
 import psutil
@@ -47,6 +48,22 @@ def test_it_is_accepted_in_protected_mode_or_with_a_password_but_not_for_a_user_
         server.call("CONFIG", "SET", "requirepass", PASSWORD)
         assert reasons(f":{PASSWORD}@") == []
         assert "needs no password" in reasons("open@")[0]
+
+
+@pytest.mark.parametrize("rights", ["", "~* +@read", "~* &* +@all"])
+@pytest.mark.parametrize("program", [None, shutil.which("redis-server")], ids=["valkey", "redis"])
+def test_a_server_that_would_forget_its_tasks_at_a_restart_is_refused(program, rights):
+    users = f"--user default off {rights} --user me on >{PASSWORD} ~* +@all".split()
+    with Server("--appendonly", "yes", "--appendfsync", "no", *users, program=program) as server:
+        url = server.url.replace("://", f"://me:{PASSWORD}@")
+        task = pitasks.Session(url=url, join=True).run("true")
+        server.kill()
+        server.start()
+        broker = Broker(Address(url))
+        if broker.call("EXISTS", keys.TASK + task.id):
+            assert unsafe_reasons(broker) == []
+        else:
+            assert "a restart loses every task; set `user default off ~* &* +@all`" in refusal(url)
 
 
 def test_loopback_needs_no_password_unless_the_server_hides_where_it_listens():
