@@ -69,7 +69,9 @@ def test_killing_the_root_ends_a_runaway_tree(start_worker, runaway, project):
         until(lambda: len(list(project.glob("*.pid"))) >= 2, timeout=60)
         task.kill()
         assert task.wait(30).state == "killed"
-        until(lambda: {record.state for record in tree(session, task.id)} == {"cancelled"})
+        until(lambda: all(record.outcome for record in tree(session, task.id)))
+        # One whose children are cancelled first can end by itself before its own stop arrives.
+        assert {record.state for record in tree(session, task.id)} - {"completed"} == {"cancelled"}
     assert all(is_gone(int(path.stem)) for path in project.glob("*.pid"))
 
 
