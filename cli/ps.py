@@ -1,6 +1,5 @@
 """`pitasks ps`."""
 
-import signal
 import textwrap
 import time
 from collections import Counter
@@ -146,7 +145,8 @@ def _watch(broker: Broker, read: Callable[[], list[Row]], title: str) -> None:
     if is_terminal():
         unwind_on_sigterm()
         with live(draw, whole_screen=True):
-            signal.pause()
+            while True:
+                time.sleep(0.5)  # A signal that lands on the drawing thread would not end a longer wait.
     last = None
     while True:
         if (rows := read_if_on()) != last:

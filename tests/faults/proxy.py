@@ -27,13 +27,13 @@ class Proxy:
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
-    def lose_one_reply(self, marker):
-        """That of the next request which holds these bytes."""
+    def lose_one_reply(self, is_chosen):
+        """That of the next request which `is_chosen`."""
 
         def decide(request):
-            if marker in request:
+            if chosen := is_chosen(request):
                 self.loses_reply = lambda request: False
-            return marker in request
+            return chosen
 
         self.loses_reply = decide
 

@@ -161,15 +161,21 @@ def test_input_arrives_once_across_a_reconnect(proxy, start_worker, client):
 def test_a_lost_reply_changes_nothing(server, proxy, start_worker, job, step):
     worker = start_worker(url=proxy.url)
     client = pitasks.Session(url=proxy.url, id="faults", join=True)
-    assert client.run("echo warm; sleep 0.2").wait(timeout=30).ok  # From now on each script is sent as its digest.
+    script = Script(step)
+
+    def is_the_step(request):
+        """A script goes whole the first time on each connection."""
+        return script.sha.encode() in request or script.source.encode() in request
+
+    assert client.run("echo warm; sleep 0.2").wait(timeout=30).ok
     if step == "claim":
-        proxy.loses_reply = lambda request: Script(step).sha.encode() in request
+        proxy.loses_reply = is_the_step
         await_beats(server, worker, 1)
         task = client.run(job.command)
         until(lambda: task.result().state == "running" and proxy.replies_lost)
         proxy.loses_reply = lambda request: False
     else:
-        proxy.lose_one_reply(Script(step).sha.encode())
+        proxy.lose_one_reply(is_the_step)
         task = client.run(job.command)
     job.await_start()
     until(lambda: task.logs())
