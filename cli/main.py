@@ -104,10 +104,11 @@ def root() -> None:
 
 def main() -> NoReturn:
     gc.set_threshold(30_000)  # Imports make many objects and no garbage.
-    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+    for number, (name, mode) in enumerate((("stdin", "r"), ("stdout", "w"), ("stderr", "w"))):
         if getattr(sys, name) is None:  # It is closed, and the broker's socket would take its number.
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
-    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+        elif mode == "w":  # With PYTHONUNBUFFERED, Python drops the rest of a write that a signal cuts short.
+            setattr(sys, name, open(number, mode, 1, getattr(sys, name).encoding, "replace", closefd=False))  # noqa: SIM115
     code = _run()
     try:
         sys.stdout.flush()

@@ -1,8 +1,11 @@
 """ps, show, logs and workers."""
 
+import os
 import re
+import select
 import signal
 
+import pytest
 from rich.cells import cell_len
 
 from pitasks import Session
@@ -130,6 +133,19 @@ def test_logs_from_another_machine_mark_and_count_the_gap(start_worker, joined):
             r"(x+)\n\[… ([\d,]+) bytes dropped …\]\n(x+)", ok("logs", *options, task.id)
         ).groups()
         assert len(head) + int(count.replace(",", "")) + len(tail) == 3000000
+
+
+@pytest.mark.parametrize("options", [[], ["--raw"], ["--json"]])
+def test_ctrl_z_while_a_pager_is_behind_loses_no_output(worker, joined, monkeypatch, options):
+    task = joined.run("seq 200000")
+    task.wait()
+    monkeypatch.setenv("PYTHONUNBUFFERED", "1")  # As in every task, and most containers.
+    with started("logs", *options, task.id) as process:
+        select.select([process.stdout], [], [], 30)
+        process.send_signal(signal.SIGSTOP)
+        os.waitpid(process.pid, os.WUNTRACED)
+        process.send_signal(signal.SIGCONT)
+        assert len(process.stdout.read()) == len(ok("logs", *options, task.id))
 
 
 def test_logs_follow_until_the_end_and_ctrl_c_only_stops_looking(worker, joined, tmp_path):

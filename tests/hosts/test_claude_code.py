@@ -150,7 +150,7 @@ def test_two_conversations_in_one_folder_each_get_their_own_result(start, model,
 def test_a_peers_mail_wakes_it_under_its_conversation_id(start, model, server, programs):
     claude = start()
     turn(claude, model)
-    [transcript] = programs.claude_dir.glob("projects/*/*.jsonl")
+    [transcript] = until(lambda: list(programs.claude_dir.glob("projects/*/*.jsonl")), "its transcript")
     with pitasks.Session("neighbour") as neighbour:
         assert "ripe-fig" in woken(claude, model, lambda: neighbour.send(transcript.stem, "ripe-fig")).latest
 
