@@ -170,7 +170,7 @@ def _add_work(spec: Spec, work: Command | Subagent) -> str:
         spec.line = words[0]
         return work
     spec.argv = words
-    return " ".join([shlex.quote(os.fspath(word)) for word in work])
+    return shlex.join(map(os.fsdecode, words))
 
 
 def _spec(options: RunOptions, machine: str) -> Spec:
