@@ -22,7 +22,7 @@ QUICK_TESTS := tests/machine tests/schedules/test_{timing,cron_expressions}.py \
 	tests/cli/test_{as_typed,bad_input,looking}.py tests/dashboard/test_server.py tests/faults/test_worker_death.py \
 	tests/hosts/test_{install,mcp}.py tests/relay/test_redelivery.py tests/tasks/test_stopping.py
 
-.PHONY: demo test test-hosts test-browser test-install test-wheels test-lowest test-conda chaos bench lint
+.PHONY: demo test test-hosts test-browser test-install test-wheels test-lowest test-conda test-slow chaos bench lint
 
 demo: $(INSTALLED)
 	PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
@@ -51,6 +51,9 @@ test-lowest: $(INSTALLED)
 
 test-conda: $(INSTALLED)
 	$(PYTEST) -m conda tests/test_conda.py
+
+test-slow: $(INSTALLED)
+	$(PYTEST) -m slow -n $(JOBS)
 
 chaos: $(INSTALLED)
 	$(BIN)/python -m tests.chaos --seed $(SEED) --tasks $(TASKS)
