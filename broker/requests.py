@@ -28,7 +28,7 @@ T = TypeVar("T", covariant=True)
 A = TypeVar("A")
 B = TypeVar("B")
 P = ParamSpec("P")
-Packed = Annotated[A, msgspec.msgpack.Encoder().encode]
+Packed = Annotated[A, "msgpack"]
 
 
 # By name, from the modules that have been imported.
@@ -101,7 +101,7 @@ def script(declaration: Callable[P, A]) -> Callable[P, Request[A]]:
 
 class Declared:
     def __init__(self, declaration: FunctionType) -> None:
-        self._defaults = declaration.__kwdefaults__ or {}
+        self._defaults = declaration.__kwdefaults__
         *self._arguments, (_, self._reply) = declaration.__annotations__.items()
         self.script = Script(declaration.__name__.lstrip("_"), self._in_lua)
         DECLARED[self.script.name] = self
@@ -118,14 +118,21 @@ class Declared:
         return named
 
     def __call__(self, **given: object) -> Request[object]:
-        words: list[Script | Argument] = [self.script]
-        for name, write in self._writers:
-            write(given[name] if name in given else self._defaults[name], words)
-        return Request((tuple(words),), _only(self._reply))
+        return Request((self._words(**given),), self._read)
 
     @cached_property
-    def _writers(self) -> list[tuple[str, "_Writer"]]:
-        return [(name, _writer(kind)) for name, kind in self._arguments]
+    def _words(self) -> Callable[..., Command]:
+        """Compiled, as a dataclass's methods are: going through the types at each call costs a tenth of a launch."""
+        names = "".join(f"{name}, " for name, _ in self._arguments)
+        words = "".join(f"{_to_words(kind, name)}, " for name, kind in self._arguments)
+        known = {"_script": self.script, "_json": msgspec.json.encode, "_pack": msgspec.msgpack.encode}
+        function = eval(f"lambda {'*, ' * bool(names)}{names}: (_script, {words})", known)
+        function.__kwdefaults__ = self._defaults
+        return cast(Callable[..., Command], function)
+
+    @cached_property
+    def _read(self) -> Callable[[Sequence[object]], object]:
+        return _only(self._reply)
 
     def _in_lua(self) -> str:
         lines, at = [], 1
@@ -141,9 +148,6 @@ class Declared:
 
 
 # Types are taken apart at run time from here on, which no annotation can describe.
-_Writer = Callable[[Any, list[Script | Argument]], object]
-
-
 def _fields(kind: Any) -> dict[str, Any] | None:
     is_row = isinstance(kind, type) and issubclass(kind, Row | tuple)
     return kind.__annotations__ if is_row else None
@@ -167,22 +171,19 @@ def _from_lua_arguments(kind: Any, base: str, at: int) -> tuple[str, int]:
     return f"{word} == '1'" if kind is bool else f"{word} ~= '' and {word} or nil" if _unless_none(kind) else word, 1
 
 
-def _writer(kind: Any) -> _Writer:
+def _to_words(kind: Any, value: str) -> str:
+    """The Python expressions for the arguments that carry a value."""
     if get_origin(kind) is Sequence:
-        write_item = _writer(get_args(kind)[0])
-        return lambda items, words: [write_item(item, words) for item in items]
+        return f"*[word for item in {value} for word in ({_to_words(get_args(kind)[0], 'item')},)]"
     if fields := _fields(kind):
-        writers = [(name, _writer(its)) for name, its in fields.items()]
-        return lambda row, words: [write(getattr(row, name), words) for name, write in writers]
+        return ", ".join(_to_words(its, f"{value}.{name}") for name, its in fields.items())
     if inner := _unless_none(kind):
-        write_inner = _writer(inner)
-        return lambda value, words: words.append("") if value is None else write_inner(value, words)
-    convert: Callable[[Any], Argument] | None = int if kind is bool else bytes if kind is msgspec.Raw else None
+        return f"'' if {value} is None else {_to_words(inner, value)}"
     if get_origin(kind) is Annotated:
-        convert = get_args(kind)[1]
-    elif isinstance(kind, type) and issubclass(kind, msgspec.Struct):
-        convert = msgspec.json.encode
-    return (lambda value, words: words.append(convert(value))) if convert else lambda value, words: words.append(value)
+        return f"_pack({value})"
+    if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
+        return f"_json({value})"
+    return f"int({value})" if kind is bool else f"bytes({value})" if kind is msgspec.Raw else value
 
 
 @cache

@@ -1,7 +1,7 @@
 """A task as an RQ job. A test holds these fields to what RQ's own `Job` writes and reads."""
 
 import time
-from datetime import UTC, datetime
+from functools import lru_cache
 
 from pitasks.broker.requests import Row
 
@@ -18,4 +18,9 @@ def new_job(task_id: str) -> Job:
 
 
 def timestamp(epoch_seconds: float) -> str:
-    return datetime.fromtimestamp(epoch_seconds, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+    return f"{_whole_second(int(epoch_seconds))}.{int(epoch_seconds % 1 * 1e6):06}Z"
+
+
+@lru_cache(maxsize=4)
+def _whole_second(epoch_seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(epoch_seconds))

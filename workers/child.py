@@ -23,6 +23,10 @@ def _look_for_exits() -> None:
         child._has_exited()
 
 
+def _discard(channel: Channel, data: bytes) -> None:
+    pass
+
+
 class Child:
     def __init__(
         self, loop: asyncio.AbstractEventLoop, on_exit: Callable[[], None], on_input_written: Callable[[], None]
@@ -52,7 +56,7 @@ class Child:
         stdin: bool,
     ) -> None:
         """`spawn` takes the descriptors of stdin, stdout and stderr, and returns the pid."""
-        self._on_output = on_output
+        self._on_output: Callable[[Channel, bytes], None] = on_output
         its_ends: list[int] = []
         try:
             for channel in ("out", "err") if split else ("out",):
@@ -205,6 +209,7 @@ class Child:
         self.is_closed = True
         self._drain()
         self._close_pipes()
+        self._on_output = _discard  # Its driver refers back to it.
 
     def _close_pipes(self) -> None:
         while self.outputs:

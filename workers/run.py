@@ -17,7 +17,7 @@ from pitasks.workers.stages.environment import environment
 from pitasks.workers.stages.guard import guard
 from pitasks.workers.stages.host_shell import host_shell
 from pitasks.workers.stages.idle_limit import idle_limit
-from pitasks.workers.stages.launcher_context import launcher_context
+from pitasks.workers.stages.launcher_context import launcher_context, note_stricter
 from pitasks.workers.stages.sandbox import check_workspace, enter_sandbox, resolve_sandbox
 from pitasks.workers.stages.stdin_feeder import stdin_feeder
 from pitasks.workers.stages.time_limit import time_limit
@@ -36,6 +36,7 @@ STAGES = (
     workspace,
     guard,
     launcher_context,
+    note_stricter,
     resolve_sandbox,
     door,
     # One of the drivers sets the argv. A stage that wraps the argv goes after them.
@@ -59,8 +60,8 @@ async def execute(run: RunContext) -> Finished:
         async with AsyncExitStack() as entered:
             try:
                 for stage in STAGES:
-                    if not run.stopped and stage.applies(run):
-                        await entered.enter_async_context(stage.around(run))
+                    if not run.stopped and stage.applies(run) and (manager := stage.begin(run)):
+                        await entered.enter_async_context(manager)
                 if not run.stopped:
                     run.start_process()
             except Exception as error:
@@ -75,6 +76,7 @@ async def execute(run: RunContext) -> Finished:
         run.child.close()
         run.notes.append(f"pitasks failed while ending it: {error!r}")
     run.has_ended = True
+    run.log.listeners.clear()  # They refer back to the run, which would then wait for the garbage collector.
     ending.note = one_line("; ".join(run.notes), 1000) if run.notes else None
     sizes = run.log.size("out"), run.log.size("err")
     return Finished(run.id, reason, msgspec.Raw(_encode(ending)), *sizes, run.log.is_all_in(ending.output))

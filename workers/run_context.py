@@ -3,9 +3,10 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from functools import partial
+from inspect import isasyncgenfunction
 from typing import Any, NamedTuple, TypeVar
 
 from pitasks.broker.stored import Spec, Stop
@@ -28,6 +29,8 @@ T = TypeVar("T")
 class RunContext:
     spawner: Spawner
     inherited: Inheritance
+    # The settings in which its worker allows it less than its launcher has.
+    stricter: list[str]
 
     def __init__(
         self, worker: Worker, task: Assigned, spec: Spec, ask_for_orders: Callable[[], None], refusal: Stop | None
@@ -139,15 +142,15 @@ class RunContext:
 
 class Stage(NamedTuple):
     applies: Callable[[RunContext], object]
-    around: Callable[[RunContext], AbstractAsyncContextManager[None]]
+    begin: Callable[[RunContext], AbstractAsyncContextManager[None] | None]
 
 
 def stage(
     when: Callable[[RunContext], object] = lambda run: True,
-) -> Callable[[Callable[[RunContext], AsyncIterator[None]]], Stage]:
-    """Makes a stage of an async generator that yields once.
+) -> Callable[[Callable[[RunContext], Any]], Stage]:
+    """Makes a stage of an async generator that yields once or, if it has nothing to undo or await, of a function.
 
     Before the yield it may change how the process is started, or raise, which fails the task unstarted. After it the
     task's processes are gone, and it may add to `notes`.
     """
-    return lambda generator: Stage(when, asynccontextmanager(generator))
+    return lambda body: Stage(when, asynccontextmanager(body) if isasyncgenfunction(body) else body)

@@ -43,9 +43,11 @@ class Environments:
     def inherited(self, spec: Spec) -> Inheritance:
         return _handed_over(spec.env_file) if spec.env_file and spec.machine == self._machine else self._base
 
-    def for_task(self, state: TaskState, spec: Spec, own_values: bytes | None) -> dict[bytes, bytes]:
+    def for_task(
+        self, inherited: Inheritance, state: TaskState, spec: Spec, own_values: bytes | None
+    ) -> dict[bytes, bytes]:
         return {
-            **self.inherited(spec).variables,
+            **inherited.variables,
             **self._url,
             b"PITASKS_SESSION": state.session.encode(),
             b"PITASKS_INCARNATION": state.incarnation.encode(),

@@ -1,8 +1,6 @@
 """Stops a shell task that has opened a terminal editor, which would wait for keys for ever."""
 
-import asyncio
 import contextlib
-from collections.abc import AsyncIterator
 
 from pitasks.broker.stored import Stop
 from pitasks.machine.editors import NO_TERMINAL, TAKES_THE_SCREEN, needs_terminal
@@ -13,26 +11,22 @@ _PATIENCE_SECONDS = 1.0
 
 
 @stage(when=lambda run: run.spec.agent is None and not run.spec.stdin)
-async def editor_check(run: RunContext) -> AsyncIterator[None]:
-    timer: asyncio.TimerHandle | None = None
+def editor_check(run: RunContext) -> None:
+    is_due = False
 
     def on_output(data: bytes) -> None:
-        nonlocal timer
-        if not timer and TAKES_THE_SCREEN.search(data):
-            timer = run.worker.loop.call_later(_PATIENCE_SECONDS, check)
+        nonlocal is_due
+        if not is_due and TAKES_THE_SCREEN.search(data):
+            is_due = True
+            run.worker.loop.call_later(_PATIENCE_SECONDS, check)
 
     def check() -> None:
-        nonlocal timer
-        timer = None
-        if editor := _editor_under(run.child.pid):
+        nonlocal is_due
+        is_due = False
+        if not run.child.is_closed and (editor := _editor_under(run.child.pid)):
             run.stop(Stop("failed", why=f"it opened the editor {editor}, and {NO_TERMINAL}"))
 
     run.log.listeners.append(on_output)
-    try:
-        yield
-    finally:
-        if timer:
-            timer.cancel()
 
 
 def _editor_under(pid: int) -> str | None:

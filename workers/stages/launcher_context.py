@@ -6,8 +6,12 @@ from pitasks.workers.run_context import RunContext, stage
 
 
 @stage()
-async def launcher_context(run: RunContext) -> AsyncIterator[None]:
-    run.spawner, stricter = run.worker.spawners.for_task(run.spec)
+def launcher_context(run: RunContext) -> None:
+    run.spawner, run.stricter = run.worker.spawners.for_task(run.spec)
+
+
+@stage(when=lambda run: run.stricter)
+async def note_stricter(run: RunContext) -> AsyncIterator[None]:
     yield
-    if stricter and run.child.status:
-        run.notes.append(f"its worker allowed it less than its launcher has: {', '.join(stricter)}")
+    if run.child.status:
+        run.notes.append(f"its worker allowed it less than its launcher has: {', '.join(run.stricter)}")

@@ -161,12 +161,11 @@ def _resolve(run: RunContext) -> Sandbox:
 
 def _inherited(run: RunContext) -> dict[str, str]:
     """Not the launch's own variables, which a model may have chosen."""
-    variables = run.worker.environments.inherited(run.spec).variables
-    return {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}
+    return {os.fsdecode(name): os.fsdecode(value) for name, value in run.inherited.variables.items()}
 
 
 def _home(run: RunContext) -> str:
-    inherited = run.worker.environments.inherited(run.spec).variables.get(b"HOME")
+    inherited = run.inherited.variables.get(b"HOME")
     return os.fsdecode(inherited) if inherited else os.path.expanduser("~")
 
 
