@@ -93,6 +93,7 @@ class Stop(Struct, omit_defaults=True):
 class Attempt(Struct, kw_only=True, rename="camel", omit_defaults=True):
     """One run of a task, on one worker."""
 
+    number: int = 1
     worker: str
     # The worker whose slot it uses, if that one handed it on.
     claimed_by: str | None = None
@@ -102,6 +103,8 @@ class Attempt(Struct, kw_only=True, rename="camel", omit_defaults=True):
     # The kind of slot that it uses, and how many of those the worker has.
     slot: Slot | None = None
     slots: str | None = None
+    # The devices that it has to itself.
+    gpus: list[str] | None = None
     log_dir: str
     has_log: bool = False
     out_size: int = 0
@@ -121,7 +124,13 @@ class TaskState(Head, kw_only=True, omit_defaults=True):
     envelope: str | None = None
     parent: str | None = None
     group: str | None = None
+    # Its place in its queue: 1 is high and -1 low; the resources that it needs, as `cpu=4,gpu=1`; and the workers or
+    # machines that are ready for it, which count as less loaded.
     priority: int = 0
+    needs: str | None = None
+    prefers: list[str] | None = None
+    # How many more attempts it may have after its first.
+    retries: int = 0
     detach: bool = False
     stdin: bool = False
     has_workspace: bool = False
