@@ -32,6 +32,15 @@ def read_or_empty(path: str | Path) -> bytes:
         return b""
 
 
+def read_project_file(path: Path) -> bytes | None:
+    """None if there is none. A clone can hold a link to a device or to a huge file, which raises ValueError."""
+    if not path.exists():
+        return None
+    if not path.is_file() or path.stat().st_size > 2**20:
+        raise ValueError("it must be a plain file of up to 1 MiB")
+    return path.read_bytes()
+
+
 def link_or_empty(path: str) -> str:
     try:
         return os.readlink(path)

@@ -8,17 +8,15 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from pitasks.machine.files import write_atomically
+from pitasks.machine.files import read_project_file, write_atomically
 from pitasks.machine.identity import digest
 from pitasks.policy import trust
-from pitasks.records import limits
 from pitasks.records.durations import parse_duration
 from pitasks.records.errors import BadInput
 from pitasks.schedules import timing
 from pitasks.tasks.options import FOR_COMMANDS, FOR_SCHEDULES, FOR_SUBAGENTS, VALUE_TYPES, check_types
 
 RELATIVE_PATH = Path(".pi", "cron", "crons.json")
-_FILE_BYTES = limits.MIB
 
 
 def _with_launch_options(entry: type) -> type:
@@ -85,7 +83,7 @@ class CronFile:
     def __init__(self, project: Path) -> None:
         self.project, self.path = project, project / RELATIVE_PATH
         try:
-            self.content = _read(self.path)
+            self.content = read_project_file(self.path)
             self.entries = _distinct(_parse(self.content)) if self.content is not None else []
         except (OSError, ValueError, RecursionError) as error:
             raise BadInput(f"can't use {self.path}: {getattr(error, 'strerror', None) or error}") from None
@@ -104,15 +102,6 @@ class CronFile:
 
     def accept(self) -> None:
         trust.accept(self.project, self.path, self.content or b"")
-
-
-def _read(path: Path) -> bytes | None:
-    if not path.exists():
-        return None
-    # A clone can hold a link to a device or to a huge file.
-    if not path.is_file() or path.stat().st_size > _FILE_BYTES:
-        raise ValueError("it must be a plain file of up to 1 MiB")
-    return path.read_bytes()
 
 
 def _parse(content: bytes) -> list[CronEntry]:
