@@ -1,0 +1,57 @@
+"""Maps in the broker: their items' text, and the items that have ended. See lua/lib/maps.lua."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, cast
+
+from pitasks.broker import keys
+from pitasks.broker.connection import Broker
+from pitasks.broker.requests import Request, command
+from pitasks.records.errors import UnknownTask
+from pitasks.records.items import spelt, unspelt
+from pitasks.records.states import Reason
+
+# Until the launch makes it last.
+_UPLOAD_MS = 600_000
+_PAGE = 2000
+
+
+class Ended(NamedTuple):
+    number: int
+    reason: Reason
+    has_output: bool
+
+
+def item_id(map_id: str, number: int) -> str:
+    """Items count from 1."""
+    return f"{map_id[:7]}{(int(map_id[7:], 16) + number) % 2**32:08x}"
+
+
+def packed(items: Iterable[bytes]) -> bytes:
+    return spelt(b"\0".join([*items, b""])).encode()
+
+
+def storing_items(map_id: str, items: bytes) -> Request[object]:
+    """Goes ahead of the map's launch."""
+    return command(object, "SET", keys.MAP_ITEMS + map_id, items, "NX", "PX", _UPLOAD_MS)
+
+
+def items_of(broker: Broker, map_id: str) -> list[bytes]:
+    stored = broker.run(command(str | None, "GET", keys.MAP_ITEMS + map_id))
+    if stored is None:
+        raise UnknownTask(f"the items of {map_id} have expired", "launch it anew")
+    return unspelt(stored).split(b"\0")[:-1]
+
+
+def ended_pages(broker: Broker, map_id: str, start: int = 0) -> Iterator[list[Ended]]:
+    """Its items in the order in which they ended, after the first `start`."""
+    while entries := broker.run(command(list[str], "LRANGE", keys.MAP_ENDED + map_id, start, start + _PAGE - 1)):
+        fields = map(str.split, entries)
+        yield [Ended(int(number), cast(Reason, reason), has_output == "1") for number, reason, has_output in fields]
+        if len(entries) < _PAGE:
+            return
+        start += _PAGE
+
+
+def unfinished(broker: Broker, map_id: str) -> list[str]:
+    """The ids of its items that are queued or running."""
+    return broker.run(command(list[str], "SMEMBERS", keys.GROUP + map_id))
