@@ -67,7 +67,7 @@ def _layers(text: str, at: int, leaf: Node) -> Layers:
     if inner is None:
         return None
     if any(_is_unsure(node, text, at) for node in around):
-        return [*inner, "plain", "plain"]  # An argv drops the last.
+        return [*inner, "plain"]
     if leaf.type == "raw_string":
         return [*inner, "single"]
     if leaf.type in ("string", "string_content") and not before.endswith("$"):
