@@ -15,12 +15,17 @@ CHILDREN = "pitasks:children:"  # id; set: the unfinished tasks that it launched
 AWAITED = "pitasks:awaited:"  # id; set: other unfinished tasks that it may wait for, such as detached children
 DEPENDENTS = "pitasks:dependents:"  # id; set: the tasks that start after it
 BLOCKED = "pitasks:blocked"  # set: every task that waits for another
-GROUP = "pitasks:group:"  # group; set: its unfinished tasks
 ENV_FILE_TASKS = "pitasks:env-file-tasks:"  # path; sorted set: the unfinished tasks whose environment is in that file
 INPUT = "pitasks:input:"  # id; list: what was sent to its stdin and not yet written
 LOG = "pitasks:log:"  # id:channel:head or id:channel:tail; stream: raw output, by offset
 ENDED_LOGS = "pitasks:ended-logs"  # list: "id bytes", oldest first
 ENDED_LOG_BYTES = "pitasks:ended-log-bytes"  # counter: their sum
+
+# Maps. A map is a task, and so is each of its items from when it is queued.
+MAPS = "pitasks:maps"  # set: those that are under way
+MAP_ITEMS = "pitasks:map-items:"  # id; string: each item's text, and a NUL after it
+MAP_ENDED = "pitasks:map-ended:"  # id; list: "number reason has-output" for each item, as they ended
+GROUP = "pitasks:group:"  # id; set: its items that are queued or running
 
 # Queues. RQ's list of each has the same tasks, but the order in which they start is kept here.
 QUEUES = "pitasks:queues"  # set: those that may have tasks

@@ -22,7 +22,7 @@ class Script:
     """`lua/<name>.lua`. A line `include('a', 'b')` in it stands for `lua/lib/a.lua` and `lua/lib/b.lua`.
 
     Redis makes each of a script's functions anew at every call, so a library that only a rare branch needs is included
-    inside that branch.
+    inside that branch, and is then known only there.
     """
 
     def __init__(self, name: str, arguments: Callable[[], str]) -> None:
@@ -64,11 +64,11 @@ def read_all_scripts() -> None:
 
 def _with_libraries(name: str, included: set[str]) -> str:
     def libraries(line: re.Match[str]) -> str:
-        text = ""
+        text, known = "", included.copy() if line[0].startswith(" ") else included
         for library in re.findall(r"\w+", line[1]):
-            if library not in included:
-                included.add(library)
-                text += _with_libraries(f"lib/{library}", included)
+            if library not in known:
+                known.add(library)
+                text += _with_libraries(f"lib/{library}", known)
         return text
 
     return _INCLUDE.sub(libraries, _read(name))

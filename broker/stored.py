@@ -8,6 +8,7 @@ from msgspec import Struct
 from pitasks.broker import keys
 from pitasks.machine.liveness import Process
 from pitasks.records.errors import Refused
+from pitasks.records.placeholders import Quoting
 from pitasks.records.results import Head, Intent
 from pitasks.records.sandbox import Sandbox
 from pitasks.records.states import Origin, Phase, Reason
@@ -21,7 +22,8 @@ T = TypeVar("T")
 
 HASH_FIELDS = {
     # `env` has its --env values until it starts, `progress` its usage so far, and `answer` the reply to its ping.
-    keys.TASK: ("state", "spec", "about", "env", "progress", "ending", "answer"),
+    # A map has the `template` of its items, and its first `failures`.
+    keys.TASK: ("state", "spec", "about", "env", "progress", "ending", "answer", "template", "failures"),
     # `left` names the tasks that the last incarnation never heard of, and `chain` the peer mail of late.
     # See lua/lib/close.lua for `closing` and `leaving`, and owners.py for `doubtedBy:`, which ends in a boot's id.
     keys.SESSION: (
@@ -63,6 +65,9 @@ class Spec(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
     feeder: Process | None = None
     # It gets only what all of them allow.
     sandboxes: list[Sandbox] = []
+    # For a map: how each `{}` takes an item, and the number of shards.
+    quotings: list[list[Quoting] | None] = []
+    shards: int = 0
 
 
 def read_spec(stored: bytes | None, kind: type[T]) -> T:
@@ -82,6 +87,11 @@ class About(Struct, omit_defaults=True):
     sandbox: str = ""
     # Each of its sandboxes, in words.
     confined_to: list[str] = []
+    # For `rerun`: its options, and whether its command is an argv. Where `command` or `cwd` is not exact, `exact` has
+    # the directory and then each word, spelt as an item is.
+    options: dict[str, object] = {}
+    is_argv: bool = False
+    exact: list[str] = []
 
 
 class Stop(Struct, omit_defaults=True):
@@ -114,6 +124,15 @@ class Attempt(Struct, kw_only=True, rename="camel", omit_defaults=True):
     log_in_result: bool = False
 
 
+class MapPlan(Struct, kw_only=True, rename="camel", omit_defaults=True):
+    total: int
+    shards: int = 0
+    jobs: int | None = None
+    max_fails: int | None = None
+    # When its first item did.
+    started_at: str | None = None
+
+
 class TaskState(Head, kw_only=True, omit_defaults=True):
     """A task's state. Times and `seq` are text, which Lua can't round."""
 
@@ -123,7 +142,7 @@ class TaskState(Head, kw_only=True, omit_defaults=True):
     # Its result message, as JSON, until that is sent.
     envelope: str | None = None
     parent: str | None = None
-    group: str | None = None
+    map: MapPlan | None = None
     # Its place in its queue: 1 is high and -1 low; the resources that it needs, as `cpu=4,gpu=1`; and the workers or
     # machines that are ready for it, which count as less loaded.
     priority: int = 0
@@ -157,6 +176,10 @@ class TaskState(Head, kw_only=True, omit_defaults=True):
     has_dependents: bool = False
     children: int = 0
     awaited_by: list[str] | None = None
+    # An item of a map: that map's id, its number from 1, and whether its start queues more. Its `name` is its text.
+    group: str | None = None
+    item: int = 0
+    feeds: bool = False
     # Input: the latest requests' ids, and how many inputs its worker has taken.
     has_input: bool = False
     inputs: str = ""

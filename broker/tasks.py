@@ -9,6 +9,7 @@ import msgspec
 from pitasks.broker import keys
 from pitasks.broker.backlog import catch_up
 from pitasks.broker.connection import Broker
+from pitasks.broker.maps import item_id
 from pitasks.broker.requests import Packed, Request, batches, command, each, existing, pair, scan, script
 from pitasks.broker.rq_jobs import Job
 from pitasks.broker.sessions import Caller
@@ -134,9 +135,15 @@ def history_beyond(broker: Broker, session: str, known: Container[str]) -> Itera
 
 
 def resolve(broker: Broker, session: str, given: Sequence[str]) -> dict[str, str]:
-    """The task that each id names: a whole id from any session, or a prefix among this session's tasks."""
+    """The task that each id names: a whole id from any session, or a prefix among this session's tasks.
+
+    Either, with `.N` after it, names that item of a map.
+    """
 
     def starting_with(prefix: str) -> str:
+        map_id, _, number = prefix.rpartition(".")
+        if map_id and number.isascii() and number.isdigit():
+            return _item(broker, resolve(broker, session, [map_id])[map_id], int(number[:12]))
         could_match = prefix.isascii() and prefix.isalnum()
         found = scan_members(broker, keys.HISTORY + session, prefix + "*") if could_match else ()
         return only_match(prefix, "task", [(one, None) for one in sorted(found)], _unknown(prefix))
@@ -144,6 +151,18 @@ def resolve(broker: Broker, session: str, given: Sequence[str]) -> dict[str, str
     whole = [one for one in given if len(one) == _ID_LENGTH and one.isascii()]
     known = broker.run(existing(keys.TASK, whole)) if whole else ()
     return {one: one if one in known else starting_with(one) for one in given}
+
+
+def _item(broker: Broker, map_id: str, number: int) -> str:
+    its_map, item = states(broker, [map_id, item_id(map_id, number)])
+    if item and item.group == map_id:
+        return item.id
+    if not (its_map and its_map.map):
+        raise UnknownTask(f"{map_id} is not a map, so it has no items", f"leave out the .{number}")
+    if not 0 < number <= its_map.map.total:
+        raise UnknownTask(f"{map_id} has no item {number}", f"they count from 1 to {its_map.map.total}")
+    why = "was never queued, since its map ended first" if its_map.reason else "has not been queued yet"
+    raise UnknownTask(f"item {number} of {map_id} {why}")
 
 
 def scan_members(broker: Broker, key: str, pattern: str) -> set[str]:

@@ -32,6 +32,9 @@ class Failure(Struct, kw_only=True, rename="camel"):
     error: str | None = None
     output: str = ""
 
+    def __post_init__(self) -> None:
+        self.item = unspelt(self.item).decode(errors="replace")
+
     @property
     def why(self) -> str:
         how: str = self.reason
@@ -54,7 +57,9 @@ class Tally(Struct, kw_only=True):
     def __str__(self) -> str:
         rest = self.total - self.completed - self.failed
         counts = [f"{self.completed:,} of {plural(self.total, 'item')} completed"]
-        return ", ".join(counts + [f"{self.failed:,} failed"] * bool(self.failed) + [f"{rest:,} unfinished"] * bool(rest))
+        return ", ".join(
+            counts + [f"{self.failed:,} failed"] * bool(self.failed) + [f"{rest:,} unfinished"] * bool(rest)
+        )
 
     def report(self, map_id: str) -> str:
         """Each failure under the id that reaches it, with as many of its last lines as there is room for."""

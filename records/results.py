@@ -5,6 +5,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from pitasks.records.items import Tally
 from pitasks.records.states import KILL_LABEL, Origin, OutcomeKind, Reason, Status
 
 Kind = Literal["shell-task", "subagent"]
@@ -51,6 +52,8 @@ class Record(Head, kw_only=True):
     created_at: int | None = None
     started_at: int | None = None
     ended_at: int | None = None
+    # Only a map has it.
+    item_count: int | None = None
 
     @property
     def state(self) -> str:
@@ -87,6 +90,8 @@ class Result(Record, kw_only=True):
     usage: Usage | None = None
     denied: list[str] | None = None
     extra: dict[str, Any] | None = None
+    # For a map, whose `output` lists its failures.
+    items: Tally | None = None
 
     @property
     def ok(self) -> bool:
@@ -120,6 +125,7 @@ class Ending(Struct, kw_only=True, rename="camel", omit_defaults=True):
     usage: Usage | None = None
     denied: list[str] | None = None
     extra: dict[str, Any] | None = None
+    items: Tally | None = None
 
 
 decode_record = msgspec.json.Decoder(Record).decode
@@ -131,6 +137,8 @@ def decode_result(stored: bytes) -> Result:
     result, ending = _decode_result(stored)
     for name in Ending.__struct_fields__ if ending else ():
         setattr(result, name, getattr(ending, name))
+    if result.items:
+        result.output = result.items.report(result.id)
     if result.kill_origin:
         result.output = KILL_LABEL[result.kill_origin] + ("\n" + result.output if result.output else "")
     return result
@@ -147,7 +155,7 @@ def as_json(value: object) -> Any:
         return [as_json(item) for item in value]
     plain = msgspec.to_builtins(value)
     if isinstance(value, Head):
-        for name in ("toolCallId", "usage", "denied", "extra"):
+        for name in ("toolCallId", "usage", "denied", "extra", "itemCount", "items"):
             if plain.get(name, "") is None and not (name == "usage" and value.kind == "subagent"):
                 del plain[name]
     return plain

@@ -2,18 +2,19 @@
 
 from typing import Literal
 
-Phase = Literal["blocked", "queued", "started", "completing", "terminal"]
+Phase = Literal["blocked", "queued", "started", "mapping", "completing", "terminal"]
 Status = Literal["running", "completing", "terminal"]
 Reason = Literal["completed", "killed", "cancelled", "failed", "timed-out", "idle", "lost"]
 OutcomeKind = Literal["completed", "aborted", "failed"]
 Origin = Literal["user", "orchestrator", "task-system"]
 
 # `release`: its prerequisites are met. `owe`: it ended with a result to deliver. `end`: it ended with none.
-# `place`: its result is in the session. `abandon`: its result never will be.
+# `place`: its result is in the session. `abandon`: its result never will be. `open`: a map begins to queue items.
 TRANSITIONS: dict[Phase, dict[str, Phase]] = {
-    "blocked": {"release": "queued", "owe": "completing", "end": "terminal"},
+    "blocked": {"release": "queued", "open": "mapping", "owe": "completing", "end": "terminal"},
     "queued": {"claim": "started", "owe": "completing", "end": "terminal"},
     "started": {"owe": "completing", "end": "terminal"},
+    "mapping": {"owe": "completing", "end": "terminal"},
     "completing": {"place": "terminal", "abandon": "terminal"},
     "terminal": {},
 }
@@ -22,6 +23,7 @@ STATUS: dict[Phase, Status] = {
     "blocked": "running",
     "queued": "running",
     "started": "running",
+    "mapping": "running",
     "completing": "completing",
     "terminal": "terminal",
 }

@@ -116,7 +116,7 @@ def headline(result: Result) -> str:
         opening += f" after {format_duration((result.ended_at - result.started_at) / 1000)}"
     if result.host and result.host != this_machine().host:
         opening += f" on {one_line(result.host)}"
-    facts = [opening + _cause(result), result.error, result.note]
+    facts = [opening + _cause(result), result.items and str(result.items), result.error, result.note]
     if result.denied:
         facts.append(f"denied calls: {', '.join(result.denied)}")
     if result.usage and result.usage.cost is not None:
@@ -138,7 +138,7 @@ _ENDINGS = {
 
 
 def _cause(result: Result) -> str:
-    if result.kill_origin or result.state not in ("completed", "failed"):
+    if result.kill_origin or result.items or result.state not in ("completed", "failed"):
         return ""
     if result.signal:
         return f" with signal {result.signal} ({signal.strsignal(result.signal)})"

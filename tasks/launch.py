@@ -5,16 +5,17 @@ import os
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import msgspec
 
-from pitasks.broker import tasks
+from pitasks.broker import maps, tasks
 from pitasks.broker.connection import Broker
 from pitasks.broker.fleet import queue_name
+from pitasks.broker.requests import pair
 from pitasks.broker.rq_jobs import new_job
 from pitasks.broker.sessions import Caller
-from pitasks.broker.stored import About, Spec, TaskState
+from pitasks.broker.stored import About, MapPlan, Spec, TaskState
 from pitasks.machine.identity import digest, this_machine
 from pitasks.machine.liveness import Process
 from pitasks.machine.patterns import compile_pattern
@@ -24,12 +25,15 @@ from pitasks.policy.sandbox.wording import describe
 from pitasks.records import limits
 from pitasks.records.durations import parse_duration
 from pitasks.records.errors import BadInput, Refused, UnknownTask
+from pitasks.records.items import spelt
+from pitasks.records.placeholders import Quoting
 from pitasks.records.results import Head, LaunchedBy, Record
 from pitasks.records.sandbox import Sandbox
 from pitasks.records.text import encodable, one_line
 from pitasks.relay.messages import Envelope
 from pitasks.tasks import environment
 from pitasks.tasks.options import FOR_COMMANDS, HasId, RunOptions, check_types, of_type
+from pitasks.tasks.remembering import remembered
 
 Command: TypeAlias = str | Sequence[str | os.PathLike[str]]
 _ABOUT_CHARACTERS = 4096
@@ -58,6 +62,20 @@ class Subagent(NamedTuple):
     payload: bytes
     max_cost: float | None = None
     steerable: bool = False
+    # Those that are settled in its plan.
+    options: Mapping[str, object] = {}
+
+
+class Mapped(NamedTuple):
+    """What a map's launch adds: see mapping.py."""
+
+    command: Command
+    quotings: list[list[Quoting] | None]
+    plan: MapPlan
+    items: bytes
+
+
+Work: TypeAlias = Command | Subagent | Mapped
 
 
 class Draft(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
@@ -76,11 +94,15 @@ class Draft(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     max_cost: float | None
     workspace: bool
     fingerprint: str
+    map: MapPlan | None = None
+    items: bytes = b""
 
 
-def start(context: LaunchContext, work: Command | Subagent, options: RunOptions) -> Launched:
+def start(context: LaunchContext, work: Work, options: RunOptions) -> Launched:
     checked = draft(work, options, context.default_queue)
     after = whole_ids(context, given) if (given := options.get("after")) else ()
+    if after:
+        checked.about.options["after"] = after
     key = options.get("key")
     if shell := options.get("host_shell"):
         checked.spec.env_file = environment.hand_over(context.broker, checked.head.queue, shell)
@@ -95,7 +117,9 @@ def whole_ids(context: LaunchContext, which: str | HasId | Iterable[str | HasId]
     return [found[one] if isinstance(one, str) else one.id for one in several]
 
 
-def draft(work: Command | Subagent, options: RunOptions, default_queue: str | None = None) -> Draft:
+def draft(work: Work, options: RunOptions, default_queue: str | None = None) -> Draft:
+    if isinstance(work, Mapped):
+        return _as_map(draft(work.command, options, default_queue), work)
     check_types(options, FOR_COMMANDS)
     subagent = work if isinstance(work, Subagent) else None
     machine, on = this_machine(), options.get("on") or default_queue
@@ -108,12 +132,7 @@ def draft(work: Command | Subagent, options: RunOptions, default_queue: str | No
     return Draft(
         head=head,
         spec=spec,
-        about=About(
-            encodable(text[:_ABOUT_CHARACTERS]),
-            encodable(os.fsdecode(spec.cwd)),
-            fingerprint(options.get("host_sandbox")),
-            [encodable(describe(sandbox)) for sandbox in spec.sandboxes],
-        ),
+        about=_about(spec, text, {**subagent.options, **options} if subagent else options),
         envelope=envelope,
         env=env,
         detach=bool(options.get("detach")),
@@ -122,6 +141,32 @@ def draft(work: Command | Subagent, options: RunOptions, default_queue: str | No
         workspace=bool(options.get("workspace")),
         fingerprint=digest(head.agent or "", text) if options.get("key") else "-",
     )
+
+
+def _as_map(launch: Draft, work: Mapped) -> Draft:
+    launch.spec.quotings, launch.spec.shards = work.quotings, work.plan.shards
+    launch.map, launch.items = work.plan, work.items
+    if launch.head.persistent and not work.plan.jobs:  # None is meant to end, so none may wait for another.
+        launch.map = msgspec.structs.replace(work.plan, jobs=work.plan.total or 1)
+    if launch.fingerprint != "-":
+        launch.fingerprint = digest(launch.fingerprint, work.items)
+    return launch
+
+
+def _about(spec: Spec, text: str, options: Mapping[str, Any]) -> About:
+    cwd = os.fsdecode(spec.cwd)
+    about = About(
+        encodable(text[:_ABOUT_CHARACTERS]),
+        encodable(cwd),
+        fingerprint(options.get("host_sandbox")),
+        [encodable(describe(sandbox)) for sandbox in spec.sandboxes],
+        remembered(options),
+        spec.argv is not None,
+    )
+    if about.command != text or about.cwd != cwd:
+        words = spec.argv or [spec.line or text.encode(errors="replace")]
+        about.exact = list(map(spelt, [spec.cwd, *words] if len(words[0]) <= limits.COMMAND_BYTES else [spec.cwd]))
+    return about
 
 
 def submit(
@@ -142,6 +187,7 @@ def submit(
         session=caller.session,
         envelope=msgspec.json.encode(launch.envelope).decode(),
         parent=parent,
+        map=launch.map,
         detach=launch.detach,
         stdin=launch.takes_input,
         has_workspace=launch.workspace,
@@ -164,6 +210,8 @@ def submit(
             fingerprint=launch.fingerprint,
             after=list(dict.fromkeys(after)),
         )
+        if launch.map:
+            return broker.run(pair(maps.storing_items(task_id, launch.items), request))[1]
         return broker.run(request)
 
     if not launch.workspace:
@@ -189,6 +237,16 @@ def _add_work(spec: Spec, work: Command | Subagent) -> str:
     if isinstance(work, Subagent):
         spec.agent = work.payload
         return work.prompt
+    words = words_of(work)
+    if isinstance(work, str):
+        spec.line = words[0]
+        return work
+    spec.argv = words
+    return shlex.join(map(os.fsdecode, words))
+
+
+def words_of(work: Command) -> list[bytes]:
+    """An argv's words, or a line as the only one."""
     if isinstance(work, bytes) or not isinstance(work, Iterable):
         raise BadInput(f"the command is {of_type(work)}; give a line as a str, or a list of arguments")
     given = [work] if isinstance(work, str) else list(work)
@@ -203,11 +261,7 @@ def _add_work(spec: Spec, work: Command | Subagent) -> str:
         raise BadInput(f"the command is {size:,} bytes and the limit is 100 KiB; put it in a script and run that")
     if b"\0" in b"".join(words):
         raise BadInput("the command holds a NUL byte, which no program can be given; remove it")
-    if isinstance(work, str):
-        spec.line = words[0]
-        return work
-    spec.argv = words
-    return shlex.join(map(os.fsdecode, words))
+    return words
 
 
 def _spec(options: RunOptions, machine: str, *, is_elsewhere: bool) -> Spec:

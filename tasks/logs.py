@@ -1,10 +1,11 @@
 """Reads a task's output from wherever most of it is: the worker's disk if that is this machine's, else Redis."""
 
+import time
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from pitasks.broker import tasks
+from pitasks.broker import maps, tasks
 from pitasks.broker.connection import Broker
 from pitasks.broker.logs import read_pieces
 from pitasks.broker.sessions import Caller
@@ -15,6 +16,8 @@ from pitasks.records.logs import TURN, Channel, Piece, clip
 from pitasks.records.results import own_output
 from pitasks.records.text import LineCleaner, excerpt, gap_marker
 from pitasks.relay.waiting import Waiting
+
+_GATHER_SECONDS = 0.03
 
 
 class Chunk(NamedTuple):
@@ -54,6 +57,10 @@ def chunks(broker: Broker, task_id: str, *, follow: bool = False, until_ready: b
     """The whole log and, with `follow`, the rest as it comes."""
     read: dict[Channel, int] = {"out": 0, "err": 0, "order": 0}
     details = tasks.look_at(broker, task_id)
+    if details.state.map:
+        for item in ended_items(broker, details, follow=follow, until_ready=until_ready, only_with_output=True):
+            yield from _new_chunks(broker, item, dict(read))
+        return
     yield from _new_chunks(broker, details, read)
     if not follow or details.result.outcome:
         return
@@ -65,6 +72,32 @@ def chunks(broker: Broker, task_id: str, *, follow: bool = False, until_ready: b
                 yield from _new_chunks(broker, details, read)
             except ConnectionError:
                 details.result.outcome = None  # Not done until all of it has been read.
+
+
+def ended_items(
+    broker: Broker, details: tasks.Details, *, follow: bool, until_ready: bool = False, only_with_output: bool = False
+) -> Iterator[tasks.Details]:
+    """A map's items in the order in which they ended and, with `follow`, the rest as they end."""
+    map_id, seen = details.state.id, 0
+    with Waiting(broker, Caller(details.state.session), [map_id], "follow") as waiting:
+        while True:
+            is_last = not follow or details.result.outcome or (until_ready and details.state.ready)
+            try:
+                for page in maps.ended_pages(broker, map_id, seen):
+                    ids = [maps.item_id(map_id, one.number) for one in page if one.has_output or not only_with_output]
+                    found, seen = tasks.look(broker, ids), seen + len(page)
+                    yield from filter(None, found)
+                if is_last:
+                    return
+                began = time.monotonic()
+                waiting.poll(None if waiting.pending else 0.1)
+                if waiting.pending:  # Items that end in quick succession then come several to a round trip.
+                    time.sleep(max(0, began + _GATHER_SECONDS - time.monotonic()))
+                details = tasks.look_at(broker, map_id)
+            except ConnectionError:
+                if not follow:
+                    raise
+                waiting.poll(0.1)
 
 
 def _new_chunks(broker: Broker, details: tasks.Details, read: dict[Channel, int]) -> Iterator[Chunk]:

@@ -73,7 +73,7 @@ def _within_limits(items: Iterable[Item]) -> Iterator[bytes]:
         else:
             raise BadInput(f"item {number} is {of_type(item)}", "give each as a str, a path or a number")
         if b"\0" in text:
-            raise BadInput(f"item {number} holds a NUL byte, which no program can be given", "if that parts items, add -0")
+            raise BadInput(f"item {number} holds a NUL byte, which no program can be given", "remove it")
         if len(text) > limits.ITEM_BYTES:
             raise BadInput(f"item {number} is over the limit of 32 KiB", "put it in a file, and give that file's name")
         if (size := size + len(text)) > limits.MAP_BYTES:

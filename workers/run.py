@@ -17,6 +17,7 @@ from pitasks.workers.stages.environment import environment
 from pitasks.workers.stages.guard import guard
 from pitasks.workers.stages.host_shell import host_shell
 from pitasks.workers.stages.idle_limit import idle_limit
+from pitasks.workers.stages.item import item
 from pitasks.workers.stages.launcher_context import launcher_context, note_stricter
 from pitasks.workers.stages.sandbox import check_workspace, enter_sandbox, resolve_sandbox
 from pitasks.workers.stages.stdin_feeder import stdin_feeder
@@ -32,6 +33,7 @@ _encode = msgspec.json.Encoder().encode
 STAGES = (
     time_limit,
     environment,
+    item,
     check_workspace,
     workspace,
     guard,

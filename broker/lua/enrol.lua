@@ -17,4 +17,8 @@ for _, id in ipairs(has) do
     start(task, its, not task.persistent and 'own')
   end
 end
+if call('EXISTS', MAPS) == 1 then
+  include('feeding')
+  widen_maps()
+end
 return {now(), call('SMEMBERS', ASSIGNED .. its.name)}

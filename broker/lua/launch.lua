@@ -1,4 +1,4 @@
-include('fence', 'tasks')
+include('fence', 'jobs')
 local task = decode(state)
 
 local function answer(launched, record)
@@ -62,7 +62,7 @@ elseif session.state == 'open' and not session.owner then
   call('ZADD', SESSIONS, now(), session.id)
 end
 task.incarnation, task.createdAt = session.incarnation or nil, now()
-task.phase = (failed or blockers[1]) and 'blocked' or 'queued'
+task.phase = (failed or blockers[1] or task.map) and 'blocked' or 'queued'
 call('ZADD', HISTORY .. session.id, task.seq, task.id)
 if session.state ~= 'open' then
   task.unlisted = true
@@ -81,9 +81,7 @@ if parent and (not task.detach or parent.phase == 'started') then
   add_children(parent, 1)
 end
 
-call('HSET', RQ_JOB .. task.id, 'data', job.data, 'origin', RQ_PREFIX .. task.queue, 'description', task.name or '',
-  'created_at', job.created_at, 'enqueued_at', job.created_at, 'status', task.phase == 'blocked' and 'deferred' or 'queued',
-  'timeout', '-1', 'result_ttl', RETENTION_SECONDS, 'failure_ttl', RETENTION_SECONDS)
+create_job(task, job)
 if task.phase == 'blocked' then
   task.blockers = #blockers
   call('SADD', BLOCKED, task.id)
@@ -99,11 +97,15 @@ end
 call('HSET', TASK .. task.id, 'state', encode(task), 'spec', spec, 'about', about)
 if env then call('HSET', TASK .. task.id, 'env', env) end
 if task.envFile then call('ZADD', ENV_FILE_TASKS .. task.envFile, task.seq, task.id) end
-if task.group then call('SADD', GROUP .. task.group, task.id) end
 local record = publish(task)
-if failed then
-  include('settle')
-  cancel({task.id}, 'its prerequisite ' .. failed.id .. ' ended as ' .. failed.reason)
+if failed or task.map then
+  include('settle', 'new_map')
+  if task.map then store_map(task, decode(state), job) end
+  if failed then
+    cancel({task.id}, 'its prerequisite ' .. failed.id .. ' ended as ' .. failed.reason)
+  elseif not blockers[1] then
+    add_chore('open', {task.id})
+  end
   do_chores()
   return answer(load(task.id))
 end

@@ -2,6 +2,7 @@ include('tasks')
 local found = {}
 for index, id in ipairs(ids) do
   local stored = call('HMGET', TASK .. id, 'state', 'about')
-  found[index] = stored[1] and {result_of(decode(stored[1])), stored[1], stored[2]}
+  local task = stored[1] and decode(stored[1])
+  found[index] = task and {result_of(task), stored[1], stored[2] or call('HGET', TASK .. (task.group or id), 'about') or '{}'}
 end
 return found

@@ -13,6 +13,10 @@ local function start(task, plan, slot)
   call('HSET', TASK .. task.id, 'state', state)
   call('SADD', ASSIGNED .. plan.name, task.id)
   publish(task)
+  if task.feeds then
+    include('feeding')
+    feed_on_start(task)
+  end
   return state
 end
 

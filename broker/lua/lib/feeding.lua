@@ -32,7 +32,7 @@ local function next_text(id, tally)
   if not string.find(text, '\0', 1, true) then
     text = call('GETRANGE', MAP_ITEMS .. id, whole(tally.offset), whole(tally.offset + 4 * ITEM_BYTES))
   end
-  local length = string.find(text, '\0', 1, true)
+  local length = string.find(text, '\0', 1, true) or 1
   tally.offset = tally.offset + length
   return string.sub(text, 1, length - 1)
 end

@@ -7,13 +7,13 @@ local function end_map(task, tally)
   local reason = stop.reason or tally.completed == tally.total and 'completed' or 'failed'
   local failures = call('HGET', TASK .. task.id, 'failures')
   tally.failures = failures and decode(failures) or nil
-  call('HDEL', TASK .. task.id, 'template', 'failures')
   call('SREM', MAPS, task.id)
   local exit_code = not stop.reason and (reason == 'completed' and 0 or 1) or nil
   settle(task, reason, encode({items = tally, exitCode = exit_code, killOrigin = stop.origin, error = stop.why}))
 end
 
 local function open_map(task)
+  if not task or task.phase ~= 'blocked' then return end
   move(task, 'open')
   call('SREM', BLOCKED, task.id)
   call('SADD', MAPS, task.id)
@@ -38,6 +38,7 @@ local function note_failure(task, child, ending)
 end
 
 local function end_item(child, ending)
+  call('SREM', GROUP .. child.group, child.id)
   local task, tally = load_map(child.group)
   if not task then return end
   local attempt = child.attempt or {}

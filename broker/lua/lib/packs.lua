@@ -9,6 +9,13 @@ local function drop_pack_if_unneeded(pack)
   if call('PTTL', PACK .. pack) > 30000 then expire_pack(pack, 30000) end
 end
 
+local function lend_packs(from, to)
+  call('COPY', TASK_PACKS .. from, TASK_PACKS .. to)
+  for _, pack in ipairs(call('HKEYS', TASK_PACKS .. to)) do
+    if pack ~= '' then call('SADD', PACK_TASKS .. pack, to) end
+  end
+end
+
 local function release_packs(id)
   for _, pack in ipairs(call('HKEYS', TASK_PACKS .. id)) do
     call('SREM', PACK_TASKS .. pack, id)

@@ -15,7 +15,9 @@ function acts.release(ids)
     local dependent = load(id)
     if dependent and dependent.phase == 'blocked' then
       dependent.blockers = dependent.blockers - 1
-      if dependent.blockers == 0 then
+      if dependent.blockers == 0 and dependent.map then
+        add_chore('open', {id})
+      elseif dependent.blockers == 0 then
         move(dependent, 'release')
         call('SREM', BLOCKED, id)
         if call('HGET', RQ_JOB .. id, 'status') == 'deferred' then set_job_status(dependent, 'queued') end
@@ -74,6 +76,8 @@ local function leave_its_place(task, reason)
   elseif task.phase == 'queued' then
     strike_out(RQ_QUEUE .. task.queue, task.id)
     call('ZREM', lane_of(task), task.id)
+  elseif task.phase == 'mapping' then
+    job_status = reason == 'completed' and 'finished' or reason == 'failed' and 'failed' or 'stopped'
   else
     call('SREM', ASSIGNED .. task.attempt.worker, task.id)
     if task.children then call('UNLINK', AWAITED .. task.id) else count_slot(task, '-1') end
@@ -102,7 +106,6 @@ local function settle(task, reason, ending)
   if task.awaitedBy then
     for _, id in ipairs(task.awaitedBy) do leave_parent(task, AWAITED, id) end
   end
-  if task.group then call('SREM', GROUP .. task.group, task.id) end
   local record = publish(task)
   if task.waiters then
     local result = result_of(task, ending, record)
@@ -111,12 +114,21 @@ local function settle(task, reason, ending)
   local was_closing = task.closing and not task.unlisted
   if was_closing then task.unlisted = true end
   call('HSET', TASK .. task.id, 'state', encode(task), 'ending', ending)
-  call('HDEL', TASK .. task.id, 'spec', 'env', 'progress')
+  call('HDEL', TASK .. task.id, 'spec', 'env', 'progress', 'template', 'failures')
   if task.hasInput then call('DEL', INPUT .. task.id) end
   if task.hasWorkspace then release_packs(task.id) end
   if task.attempt and task.attempt.hasLog then charge_log(task) end
   if not is_owed or was_closing then retire(task) end
   if was_closing and call('HINCRBY', SESSION .. task.session, 'closing', '-1') == 0 then finish_closing(task.session) end
+  if task.group then
+    include('maps')
+    end_item(task, ending)
+  end
+end
+
+function acts.open(ids)
+  include('maps')
+  open_map(load(ids[1]))
 end
 
 -- A task that has not started ends here. For one that has, the request is stored and its worker is told.
@@ -129,6 +141,9 @@ function acts.stop(ids, stop)
         save(task)
         wake(task.attempt.worker, task.id)
         cancel_children(task)
+      elseif task.phase == 'mapping' then
+        save(task)
+        add_chore('stop', call('SMEMBERS', GROUP .. id), stop)
       else
         settle(task, stop.reason, encode({output = '', killOrigin = stop.origin, error = stop.why}))
       end

@@ -16,7 +16,7 @@ local function is_subagent(task) return task.kind == 'subagent' end
 local function is_run_by(task, worker) return task and task.phase == 'started' and task.attempt.worker == worker end
 
 local function record_of(task)
-  local attempt, null = task.attempt or {}, cjson.null
+  local attempt, null = task.attempt or task.map or {}, cjson.null
   return encode({
     id = task.id, kind = task.kind, toolCallId = task.toolCallId, launchedBy = task.launchedBy, name = task.name or '',
     agent = task.agent or null, delivers = task.delivers, triggersRun = task.triggersRun, persistent = task.persistent,
@@ -24,7 +24,7 @@ local function record_of(task)
     outcome = task.reason and {kind = OUTCOME_KIND[task.reason], reason = task.reason} or null,
     seq = tonumber(task.seq), host = attempt.host or null, createdAt = tonumber(task.createdAt),
     startedAt = attempt.startedAt and tonumber(attempt.startedAt) or null,
-    endedAt = task.endedAt and tonumber(task.endedAt) or null,
+    endedAt = task.endedAt and tonumber(task.endedAt) or null, itemCount = task.map and task.map.total,
   })
 end
 
@@ -52,6 +52,10 @@ end
 local function start_expiry(task)
   call('PEXPIRE', TASK .. task.id, RETENTION_MS)
   call('PEXPIRE', RQ_JOB .. task.id, RETENTION_MS)
+  if task.map then
+    call('PEXPIRE', MAP_ITEMS .. task.id, RETENTION_MS)
+    call('PEXPIRE', MAP_ENDED .. task.id, RETENTION_MS)
+  end
   if task.attempt and task.attempt.hasLog then
     for _, key in ipairs(log_keys(task.id)) do call('PEXPIRE', key, RETENTION_MS) end
   end
