@@ -22,6 +22,7 @@ from pitasks.workers.task_environment import Inheritance
 from pitasks.workers.task_log import TaskLog
 from pitasks.workers.worker import Worker
 from pitasks.workers.worker_log import log
+from pitasks.workspaces.copies import Copy
 
 T = TypeVar("T")
 
@@ -29,6 +30,7 @@ T = TypeVar("T")
 class RunContext:
     spawner: Spawner
     inherited: Inheritance
+    copy: Copy  # of a workspace task, in the stages after `workspace`
     # The settings in which its worker allows it less than its launcher has.
     stricter: list[str]
 

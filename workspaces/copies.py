@@ -14,7 +14,7 @@ Each has a folder named after its task, or a link to one where its own path woul
 import fcntl
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -48,6 +48,7 @@ class Copy:
         self.task_id = folder.name
         self._pin = f"refs/pitasks/{self.task_id}"
         self._lock: IO[str] | None = None
+        self.is_warm = False  # whether an earlier task ran in it
 
     @classmethod
     def all(cls) -> Iterator["Copy"]:
@@ -90,6 +91,17 @@ class Copy:
     @property
     def path(self) -> Path:
         return self.folder / "tree" / (self.record.name or self.record.snapshot.origin.folder.name or "root")
+
+    @property
+    def private(self) -> Path:
+        """A folder outside the files, which lasts as long as they do. No sandboxed task can write to it."""
+        (self.folder / "private").mkdir(exist_ok=True)
+        return self.folder / "private"
+
+    def remove_afterwards(self, names: Iterable[str]) -> None:
+        """No later task finds these paths, however this one ends. Call it before laying a file over the tree."""
+        with (self.folder / "laid").open("ab") as laid:
+            laid.write(nul_separated(names))
 
     @property
     def _spare(self) -> Path:

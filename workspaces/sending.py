@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -25,10 +25,15 @@ from pitasks.workspaces.snapshot import Snapshot
 _MOST_BASES = 4
 
 
-def prepare(broker: Broker, task_id: str, cwd: str | Path, queue: str) -> bytes:
-    """Returns what the task's spec carries. If the task is then not created, call `discard`."""
+def prepare(
+    broker: Broker, task_id: str, source: Path | Snapshot, queue: str, *, leave_out: Sequence[str] = ()
+) -> bytes:
+    """Returns what the task's spec carries. If the task is then not created, call `discard`.
+
+    `source` is a folder of the project, or an earlier task's snapshot to send again.
+    """
     takers = _takers(broker, queue)
-    taken = snapshot.take(Path(cwd), travels=takers != [])
+    taken = source if isinstance(source, Snapshot) else snapshot.take(source, travels=takers != [], leave_out=leave_out)
     if queue != this_machine().queue:
         try:
             _send(broker, task_id, taken, takers)

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -72,7 +72,7 @@ class WorkTree(msgspec.Struct, frozen=True):
             yield Git(self.root).using(GIT_INDEX_FILE=index)
 
 
-def take(folder: Path, *, travels: bool) -> Snapshot:
+def take(folder: Path, *, travels: bool, leave_out: Sequence[str] = ()) -> Snapshot:
     """Record the working tree around `folder`. One that `travels` must fit the transfer limit."""
     tree = WorkTree.around(folder)
     with tree.scratch_index() as git:
