@@ -10,6 +10,8 @@ from pitasks.records.text import excerpt
 
 
 class TaskLog:
+    lines_aside = 0
+
     def __init__(self, task_id: str, folder: str, *, split: bool) -> None:
         self.task_id, self._folder = task_id, folder
         self.writers: dict[Channel, LogWriter] = {}
@@ -21,14 +23,24 @@ class TaskLog:
 
     def write(self, data: bytes, channel: Channel = "out") -> None:
         if channel != self._last_channel:
-            self._last_channel = channel
-            self._writer("order").write(TURN.pack(self._writer("out").size, self._writer("err").size))
+            self._turn_to(channel)
         self._writer(channel).write(data)
         if self._merged:
             self._merged.write(data)
         self.note_activity()
         for listener in self.listeners:
             listener(data)
+
+    def write_aside(self, data: bytes) -> None:
+        """For what comes before the command, such as its set-up: it is in the log, but not in the result."""
+        if self._last_channel != "err":
+            self._turn_to("err")
+        self._writer("err").write(data)
+        self.lines_aside += data.count(b"\n")
+
+    def _turn_to(self, channel: Channel) -> None:
+        self._last_channel = channel
+        self._writer("order").write(TURN.pack(self._writer("out").size, self._writer("err").size))
 
     def note_activity(self) -> None:
         self.active_at = time.monotonic()  # This clock stands still while the machine sleeps.

@@ -40,13 +40,14 @@ class _Lines:
         self._ready = None if run.spec.ready is None else compile_pattern(run.spec.ready)
         self._watch = None if run.spec.watch is None else compile_pattern(run.spec.watch)
         self._cleaners: dict[Channel, LineCleaner] = {"out": LineCleaner(), "err": LineCleaner()}
+        self._scanned = {channel: run.log.size(channel) for channel in self._cleaners}  # Its set-up doesn't count.
         self._gathered: list[str] = []
         self._has_news, self._has_matches = asyncio.Event(), asyncio.Event()
         self._ready_line: asyncio.Future[str] = run.worker.loop.create_future()
         run.log.listeners.append(lambda _: self._has_news.set())
 
     async def scan(self) -> None:
-        scanned: dict[Channel, int] = {"out": 0, "err": 0}
+        scanned = self._scanned
         while self._ready or self._watch:
             await self._has_news.wait()
             self._has_news.clear()
