@@ -2,9 +2,10 @@
 
 from pitasks.broker import keys
 from pitasks.broker.connection import Broker
-from pitasks.broker.requests import script
+from pitasks.broker.requests import open_to, script
 
 
+@open_to("tasks")
 @script
 def _catch_up() -> bool:
     """Does the next part of the backlog. Returns whether there is more."""

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from pitasks.broker import keys
 from pitasks.broker.connection import Broker
-from pitasks.broker.requests import Request, command, commands, each, pair, script
+from pitasks.broker.requests import Request, command, commands, each, open_to, pair, script
 from pitasks.machine.identity import this_machine
 from pitasks.records.errors import BadInput
 from pitasks.records.results import Ending
@@ -40,11 +40,13 @@ class WorkerPlan(Struct, kw_only=True, rename="camel"):
     boot: str = ""
 
 
+@open_to("workers", worker="worker")
 @script
 def drain(*, worker: str, order: DrainOrder) -> None:
     """Stops a worker from taking tasks, and tells it what to do with those that it has."""
 
 
+@open_to("workers", worker="worker")
 @script
 def dismiss_worker(*, worker: str, beat: int | None = None) -> bool:
     """Forgets a worker that has no tasks. With a `beat`, only if it has not renewed its lease since."""

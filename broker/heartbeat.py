@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from pitasks.broker import keys
 from pitasks.broker.connection import Broker
 from pitasks.broker.owners import close_dead_sessions
-from pitasks.broker.requests import Request, command, each, script
+from pitasks.broker.requests import Request, command, each, open_to, script
 from pitasks.broker.sessions import Caller, touch
 from pitasks.records import limits
 from pitasks.records.errors import PitasksError
@@ -20,6 +20,7 @@ _RESERVATIONS_EVERY = 3
 _OWNERS_EVERY = 20
 
 
+@open_to("tasks", tokens="token")
 @script
 def restore_reservations(*, tokens: Sequence[str]) -> None:
     """Puts back reservations that may have lapsed while their process was out of contact."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from pitasks.broker import keys
-from pitasks.broker.requests import Request, Row, command, script
+from pitasks.broker.requests import Request, Row, command, open_to, script
 from pitasks.broker.sessions import Caller
 from pitasks.broker.stored import DeliveryState, Progress, WaitMode
 from pitasks.records.results import Intent
@@ -36,6 +36,7 @@ class Registered(Row):
     being_read: list[tuple[str, bytes]]
 
 
+@open_to("tasks", caller="own_caller", reader="token", signature="signature")
 @script
 def read_mail(*, caller: Caller, reader: str, count: int, again: bool, signature: bytes) -> Claimed | None:
     """Claims messages whose reader or wait has gone, then new ones. The next mail wakes `reader`.
@@ -45,16 +46,19 @@ def read_mail(*, caller: Caller, reader: str, count: int, again: bool, signature
     """
 
 
+@open_to("tasks", session="own_session", reader="token")
 @script
 def keep_mail(*, session: str, reader: str, entries: Sequence[str]) -> list[str]:
     """Puts back a reader's reservation, and returns those of the stream entries that are still its own."""
 
 
+@open_to("tasks", caller="own_caller")
 @script
 def peek_mail(*, caller: Caller, start: str, count: int) -> list[StoredMessage]:
     """The messages from the stream entry `start` on. This claims nothing."""
 
 
+@open_to("tasks", caller="own_caller", ids="message")
 @script
 def mark(
     *, caller: Caller, state: DeliveryState, why: str, drops: int, intent: Intent, ids: Sequence[str]
@@ -62,6 +66,7 @@ def mark(
     """Stores how far messages have got. One is `reserved` if a wait has taken it over."""
 
 
+@open_to("tasks", caller="caller", ids="message")
 @script
 def ack(*, caller: Caller, fate: Fate, ids: Sequence[str]) -> int:
     """Ends messages, and makes their results' tasks terminal. Returns how many had not been ended before."""
@@ -81,6 +86,7 @@ def send_mail(*, caller: Caller, to: str, id: str, envelope: bytes, profile: byt
     """
 
 
+@open_to("tasks", caller="caller", token="token", signature="signature", waiter="this_task", ids="task")
 @script
 def wait(
     *,
@@ -98,6 +104,7 @@ def wait(
     """
 
 
+@open_to("tasks", caller="caller", token="token", ids="message")
 @script
 def submit_by_wait(*, caller: Caller, token: str, ids: Sequence[str]) -> list[StoredMessage]:
     """A wait's reply is about to carry these messages, so they count as submitted.

@@ -14,7 +14,7 @@ import msgspec
 
 from pitasks.broker import keys
 from pitasks.broker.address import Address
-from pitasks.broker.requests import Row, batches, command, commands, each, scan, script
+from pitasks.broker.requests import Row, batches, command, commands, each, open_to, scan, script
 from pitasks.broker.stored import Attempt, Spec, TaskState
 from pitasks.broker.wire import Wire, explain
 from pitasks.records.errors import BrokerError, Refused
@@ -48,6 +48,7 @@ class OldWorker(msgspec.Struct):
     tasks: list[str] = []
 
 
+@open_to("tasks")
 @script
 def check_format() -> None:
     """For a program whose first request may be a plain command, which checks nothing."""

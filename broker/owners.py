@@ -7,7 +7,7 @@ import msgspec
 
 from pitasks.broker import keys
 from pitasks.broker.connection import Broker
-from pitasks.broker.requests import command, script
+from pitasks.broker.requests import command, open_to, script
 from pitasks.broker.sessions import SERVER_TIME, close_session
 from pitasks.machine.identity import this_machine
 from pitasks.machine.liveness import Process, this_boot
@@ -22,6 +22,7 @@ _decode = msgspec.json.Decoder(Process).decode
 Boot = Literal["over", "unsure", "running", "away"]
 
 
+@open_to("workers", sessions="own_session")
 @script
 def _doubt_owners(*, boot: str, sessions: Sequence[str]) -> tuple[int, bool]:
     """Notes when a boot first came upon sessions whose owner is of another boot.

@@ -29,6 +29,7 @@ A = TypeVar("A")
 B = TypeVar("B")
 P = ParamSpec("P")
 Packed = Annotated[A, "msgpack"]
+Callers = Literal["workers", "tasks"]
 
 
 # By name, from the modules that have been imported.
@@ -99,8 +100,25 @@ def script(declaration: Callable[P, A]) -> Callable[P, Request[A]]:
     return cast(Callable[P, Request[A]], Declared(cast(FunctionType, declaration)))
 
 
+def open_to(callers: Callers, /, **kinds: str | dict[str, str]) -> Callable[[A], A]:
+    """Goes above `@script`, and lets it through a door, which refuses any other. See door/grant.py for the `kinds`.
+
+    `workers` opens it to an added machine. `tasks` opens it to confined tasks too. Each keyword is an argument that
+    names something, such as a task, with the kind of thing; for a row, a dict has its fields' kinds.
+    """
+
+    def note(declared: A) -> A:
+        assert isinstance(declared, Declared)
+        declared.callers, declared.kinds = callers, kinds
+        return declared
+
+    return note
+
+
 class Declared:
     def __init__(self, declaration: FunctionType) -> None:
+        self.callers: Callers | None = None
+        self.kinds: dict[str, str | dict[str, str]] = {}
         self._defaults = declaration.__kwdefaults__
         *self._arguments, (_, self._reply) = declaration.__annotations__.items()
         self.script = Script(declaration.__name__.lstrip("_"), self._in_lua)
@@ -116,6 +134,12 @@ class Declared:
         if at != len(words):
             raise ValueError(f"{self.script.name} takes {at} arguments")
         return named
+
+    @cached_property
+    def columns(self) -> dict[str, dict[str, Any]]:
+        """For each argument, the type of each word that a value of it takes: by field for a row, else under ""."""
+        items = {name: _item_of(kind) for name, kind in self._arguments}
+        return {name: _fields(kind) or {"": kind} for name, kind in items.items()}
 
     def __call__(self, **given: object) -> Request[object]:
         return Request((self._words(**given),), self._read)
@@ -151,6 +175,11 @@ class Declared:
 def _fields(kind: Any) -> dict[str, Any] | None:
     is_row = isinstance(kind, type) and issubclass(kind, Row | tuple)
     return kind.__annotations__ if is_row else None
+
+
+def _item_of(kind: Any) -> Any:
+    """The `X` of `Sequence[X]`, and any other type as it is."""
+    return get_args(kind)[0] if get_origin(kind) is Sequence else kind
 
 
 def _unless_none(kind: Any) -> Any:

@@ -12,7 +12,7 @@ import msgspec
 from pitasks.broker import keys
 from pitasks.broker.connection import Broker
 from pitasks.broker.heartbeat import heartbeat_of, renewal
-from pitasks.broker.requests import Request, command, commands, each, pair, script
+from pitasks.broker.requests import Request, command, commands, each, open_to, pair, script
 from pitasks.broker.wire import DiskFull
 from pitasks.machine.identity import new_token, this_machine
 from pitasks.machine.liveness import Process
@@ -32,6 +32,7 @@ class Heard(NamedTuple, Generic[T]):
     is_intact: bool
 
 
+@open_to("tasks", session="seen_session", token="token")
 @script
 def _release(*, session: str, token: str) -> None:
     """Ends a reservation. Whatever it had and did not acknowledge is there for the next reader."""

@@ -15,7 +15,7 @@ from pitasks.broker import keys
 from pitasks.broker.address import Address
 from pitasks.broker.connection import Broker
 from pitasks.broker.fleet import WorkerPlan
-from pitasks.broker.requests import Request, script
+from pitasks.broker.requests import Request, open_to, script
 from pitasks.broker.rq_jobs import timestamp
 from pitasks.records import limits
 from pitasks.records.errors import BrokerDown
@@ -24,6 +24,7 @@ from pitasks.records.errors import BrokerDown
 _ROWS_AT_ONCE = 12
 
 
+@open_to("workers", worker="worker", rows="job_rows")
 @script
 def _mirror_jobs(*, worker: str, rows: bytes) -> None:
     """RQ's bookkeeping for a batch of a worker's tasks. Nothing is ever decided from it.

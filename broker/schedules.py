@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from pitasks.broker import keys
 from pitasks.broker.connection import Broker
-from pitasks.broker.requests import command, each, script
+from pitasks.broker.requests import command, each, open_to, script
 from pitasks.broker.sessions import Caller
 from pitasks.machine.identity import this_machine
 
@@ -80,6 +80,7 @@ def _remove_schedule(*, id: str, only_of: str | None) -> None:
     """With `only_of`, another user's is refused."""
 
 
+@open_to("tasks", caller="own_caller")
 @script
 def _end_schedules(*, caller: Caller, quits: bool) -> None:
     """A session's own schedules go. A dream is shared, so it only leaves that, and makes it due if it `quits`."""

@@ -11,7 +11,7 @@ from msgspec import Struct
 from pitasks.broker import keys
 from pitasks.broker.backlog import catch_up
 from pitasks.broker.connection import Broker
-from pitasks.broker.requests import Request, Row, command, commands, each, pair, script
+from pitasks.broker.requests import Request, Row, command, commands, each, open_to, pair, script
 from pitasks.machine.identity import new_token, this_machine
 from pitasks.machine.liveness import Process
 from pitasks.records import limits
@@ -86,6 +86,7 @@ class Census(Row):
     is_suspended: bool
 
 
+@open_to("tasks", id="new_session", machine="signature")
 @script
 def _open_session(
     *,
@@ -104,6 +105,7 @@ def _open_session(
     """
 
 
+@open_to("tasks", id="own_session")
 @script
 def _close_session(
     *, id: str, incarnation: str | None, owner: bytes | None, only_of: str | None, why: str
@@ -111,6 +113,7 @@ def _close_session(
     """With `owner`, only if that process still owns it. Returns the incarnation, and whether a backlog is left."""
 
 
+@open_to("tasks", owners="own_caller")
 @script
 def touch(*, owners: Sequence[Caller]) -> None:
     """Notes that owners are still there."""

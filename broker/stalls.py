@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from pitasks.broker import fleet, keys, tasks
 from pitasks.broker.connection import Broker
 from pitasks.broker.fleet import WorkerInfo
-from pitasks.broker.requests import command, each, script
+from pitasks.broker.requests import command, each, open_to, script
 from pitasks.broker.tasks import Details
 from pitasks.records.errors import BrokerDown, PitasksError
 
@@ -17,6 +17,7 @@ _MOST_LOOKED_AT = 200
 TRIAL_WRITE = command(object, "DEL", keys.NOTHING)
 
 
+@open_to("workers", worker="worker")
 @script
 def report_trouble(*, worker: str, trouble: bytes) -> bool:
     """Stores what is wrong with an enrolled worker's duties. Returns whether that is nothing."""

@@ -6,7 +6,7 @@ import msgspec
 
 from pitasks.broker import keys, sessions, tasks
 from pitasks.broker.connection import Broker
-from pitasks.broker.requests import Request, command, script
+from pitasks.broker.requests import Request, command, open_to, script
 from pitasks.broker.reservations import Deadline, Reservation
 from pitasks.machine.identity import new_token
 from pitasks.records import limits
@@ -29,6 +29,7 @@ class Resumable(msgspec.Struct, kw_only=True, omit_defaults=True):
     network: bool | None = None
 
 
+@open_to("workers", worker="worker", id="anything", progress="ending")
 @script
 def spend(*, worker: str, id: str, progress: bytes, cost: float | None) -> bool:
     """Records a subagent's usage so far, adds new cost to its ancestors and their sessions, and enforces --max-cost.

@@ -10,7 +10,7 @@ from pitasks.broker import keys
 from pitasks.broker.backlog import catch_up
 from pitasks.broker.connection import Broker
 from pitasks.broker.maps import item_id
-from pitasks.broker.requests import Packed, Request, batches, command, each, existing, pair, scan, script
+from pitasks.broker.requests import Packed, Request, batches, command, each, existing, open_to, pair, scan, script
 from pitasks.broker.rq_jobs import Job
 from pitasks.broker.sessions import Caller
 from pitasks.broker.stored import About, Spec, TaskState
@@ -33,6 +33,7 @@ class Details(NamedTuple):
     about: About
 
 
+@open_to("tasks", caller="caller", after="task")
 @script
 def launch(
     *,
@@ -50,16 +51,19 @@ def launch(
     """Creates a task and enqueues its RQ job. Returns its record, and whether a worker serves its queue."""
 
 
+@open_to("tasks", ids="task_or_nothing")
 @script
 def _look(*, ids: Sequence[str]) -> list[tuple[bytes, TaskState, About] | None]:
     """Each task's result so far, state and description."""
 
 
+@open_to("tasks", caller="caller")
 @script
 def _is_current(*, caller: Caller) -> bool:
     """False for an owner that has been replaced."""
 
 
+@open_to("tasks", ids="task")
 @script
 def _stop(
     *, only_of: str | None, reason: Reason, origin: str, why: str | None, ids: Sequence[str]
@@ -67,11 +71,13 @@ def _stop(
     """Returns the ids that had not yet ended, and whether a backlog is left. With `only_of`, others' are refused."""
 
 
+@open_to("tasks", id="task")
 @script
 def _send_input(*, id: str, request: str, data: bytes) -> None:
     """Answers a subagent's ping, or else queues bytes for a task's stdin. Empty data closes that."""
 
 
+@open_to("tasks", id="this_subagent", asker="token")
 @script
 def emit(*, id: str, role: str, message: str, envelope: bytes, asker: str | None = None) -> bool:
     """Sends a running task's `ready` event, `watch` event or `ping`. False while its last watch event still waits."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import msgspec
 
 from pitasks.broker.fleet import DrainOrder, WorkerPlan
-from pitasks.broker.requests import Request, Row, script
+from pitasks.broker.requests import Request, Row, open_to, script
 from pitasks.broker.stored import Spec, TaskState, read_spec
 from pitasks.records import limits
 from pitasks.records.logs import Channel, Piece
@@ -40,6 +40,7 @@ class _Piece(Row):
     data: bytes
 
 
+@open_to("workers", plan="plan", has="task_or_nothing")
 @script
 def enrol(*, link: str, plan: WorkerPlan, has: Sequence[str] = ()) -> tuple[int, set[str]]:
     """Registers a worker on a new link. Returns the time, and the tasks that are assigned to it.
@@ -49,11 +50,13 @@ def enrol(*, link: str, plan: WorkerPlan, has: Sequence[str] = ()) -> tuple[int,
     """
 
 
+@open_to("workers", worker="worker")
 @script
 def claim(*, worker: str, link: str) -> tuple[DrainOrder | None, list[Assigned]] | None:
     """Renews a worker's lease and takes what it has room for. None if the broker doesn't know it on this link."""
 
 
+@open_to("workers", worker="worker", id="anything")
 @script
 def orders(
     *, worker: str, id: str, inputs_had: int, has_started: bool, room: int
@@ -61,6 +64,7 @@ def orders(
     """A task's state, with any request to stop, and up to `room` new inputs. None if it is no longer this worker's."""
 
 
+@open_to("workers", worker="worker", id="task", to="worker")
 @script
 def hand_on(*, worker: str, id: str, to: str) -> bool:
     """Gives a task whose process has not started to another worker, which fetches it through `orders`.
@@ -69,11 +73,13 @@ def hand_on(*, worker: str, id: str, to: str) -> bool:
     """
 
 
+@open_to("workers", worker="worker", outcomes={"ending": "ending"})
 @script
 def finish(*, worker: str, link: str | None, outcomes: Sequence[Finished]) -> list[Assigned]:
     """Records how the worker's tasks ended. With its `link`, this refills their slots in the same step."""
 
 
+@open_to("workers", worker="worker", id="anything")
 @script
 def _append_log(*, worker: str, id: str, channel: Channel, pieces: Sequence[_Piece]) -> None:
     """The first half of the allowance is kept, and the rest rolls."""

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from pitasks.broker import keys
 from pitasks.broker.connection import Broker
-from pitasks.broker.requests import Request, command, commands, existing, pair, script
+from pitasks.broker.requests import Request, command, commands, existing, open_to, pair, script
 from pitasks.machine.identity import digest, new_token
 from pitasks.records import limits
 from pitasks.records.errors import BrokerError, PitasksError
@@ -54,6 +54,7 @@ class PatchSummary(Struct, frozen=True, omit_defaults=True):
 _WANTS = command(dict[str, Want], "HGETALL", keys.WANTS)
 
 
+@open_to("tasks", id="workspace")
 @script
 def _share_pack(*, pack: str, draft: str, label: Pack, id: str, workers: Sequence[str]) -> bool:
     """Ties a pack to a task, and tells the workers to fetch it. Launches of the same content share one pack.
@@ -62,6 +63,7 @@ def _share_pack(*, pack: str, draft: str, label: Pack, id: str, workers: Sequenc
     """
 
 
+@open_to("tasks", id="workspace", worker="worker")
 @script
 def release_packs(*, id: str | None = None, worker: str = "", packs: Sequence[str] = ()) -> None:
     """A worker is done with the named packs, and a task with all of its own."""

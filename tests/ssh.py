@@ -72,7 +72,8 @@ class Sshd:
         variables = " ".join(f'"{name}={value}"' for name, value in env.items())
         (own / "config").write_text(
             f"ListenAddress {address}:{port}\nHostKey {own}/key\nAuthorizedKeysFile {own}/authorized\nPidFile none\n"
-            f"StrictModes no\nUsePAM no\nPasswordAuthentication no\nKbdInteractiveAuthentication no\nSetEnv {variables}\n"
+            "StrictModes no\nUsePAM no\nPasswordAuthentication no\nKbdInteractiveAuthentication no\n"
+            f"SetEnv {variables}\n"
         )
         (self.folder / "known_hosts").write_text(f"{self.name} {(own / 'key.pub').read_text()}")
         user = "ordinary" if os.geteuid() == 0 else pwd.getpwuid(os.geteuid()).pw_name

@@ -4,13 +4,14 @@ import contextlib
 import hashlib
 from collections.abc import Iterator
 from functools import cache
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import hiredis
 import msgspec
 
 from pitasks.broker.address import Address
-from pitasks.broker.requests import Declared
+from pitasks.broker.door.grant import Answered, Grant, all_scripts
+from pitasks.broker.requests import Callers, Declared
 from pitasks.broker.scripts import Command
 from pitasks.broker.wire import Wire
 from pitasks.records.errors import BrokerError, PitasksError, Refused, UnknownTask
@@ -21,32 +22,12 @@ _MOST_UNREAD_BYTES = 32 * MIB
 _REPLY_SECONDS = 60
 _LOOK_SECONDS = 0.5
 
-# A script's arguments by name, each as the words that it has on the wire.
-Arguments = dict[str, list[bytes]]
-
 
 class Stream(Protocol):
     def settimeout(self, seconds: float | None, /) -> None: ...
     def recv(self, most: int, /) -> bytes: ...
     def send(self, data: memoryview, /) -> int: ...
     def close(self) -> None: ...
-
-
-class Answered(NamedTuple):
-    """In place of a command: the door has this reply, and Redis is not asked."""
-
-    reply: object
-
-
-class Grant(Protocol):
-    """What may pass. Each method raises `Refused` for what may not, and can ask Redis on `wire`."""
-
-    scripts: tuple[Declared, ...]
-    summary: str  # for a refusal
-    is_revoked: bool
-
-    def narrow_script(self, name: str, arguments: Arguments, wire: Wire) -> None: ...
-    def narrow_command(self, words: list[bytes], wire: Wire) -> Command | Answered: ...
 
 
 def serve(stream: Stream, address: Address, grant: Grant) -> None:
@@ -92,11 +73,11 @@ def _check(request: object, grant: Grant, wire: Wire) -> Command | Answered:
         if request[0] not in (b"EVAL", b"EVALSHA"):
             return grant.narrow_command(request, wire)
         sha = hashlib.sha1(request[1], usedforsecurity=False).hexdigest() if request[0] == b"EVAL" else None
-        declared = _by_sha(grant.scripts).get(sha or request[1].decode())
+        declared = _by_sha(grant.callers).get(sha or request[1].decode())
         if declared is None:
             raise Refused(f"{grant.summary}, and only with its worker's version of pitasks")
         arguments = declared.by_name(request[3:])
-        grant.narrow_script(declared.script.name, arguments, wire)
+        grant.narrow_script(declared, arguments, wire)
         return (declared.script, *(word for words in arguments.values() for word in words))
     except BrokerError:
         raise
@@ -107,8 +88,8 @@ def _check(request: object, grant: Grant, wire: Wire) -> Command | Answered:
 
 
 @cache
-def _by_sha(scripts: tuple[Declared, ...]) -> dict[str, Declared]:
-    return {declared.script.sha: declared for declared in scripts}
+def _by_sha(callers: tuple[Callers, ...]) -> dict[str, Declared]:
+    return {declared.script.sha: declared for declared in all_scripts().values() if declared.callers in callers}
 
 
 def _encode(reply: object) -> bytes:
