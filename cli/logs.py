@@ -1,3 +1,5 @@
+import re
+
 import click
 
 from pitasks.cli.common import verb
@@ -7,30 +9,46 @@ from pitasks.cli.results import note_unserved
 from pitasks.cli.stalls import explaining_stalls
 from pitasks.records.text import gap_marker
 from pitasks.relay.messages import headline
+from pitasks.tasks.lines import between
 from pitasks.tasks.logs import as_text
 
 
-@verb("logs", example="pitasks logs -f b3f\npitasks logs --raw b3f > build.log")
+def _range(ctx: click.Context, option: click.Parameter, typed: str | None) -> tuple[int, int | None] | None:
+    if typed is None:
+        return None
+    if found := re.fullmatch(r"([1-9][0-9]{0,15})-([0-9]{0,16})", typed):
+        first, last = int(found[1]), int(found[2]) if found[2] else None
+        if last is None or last >= first:
+            return first, last
+    raise click.BadParameter("write FIRST-LAST, counting from 1, as in 120-180, or 120- for the rest")
+
+
+@verb("logs", example="pitasks logs -f b3f\npitasks logs --lines 1480-1520 b3f\npitasks logs --raw b3f > build.log")
 @task_argument
 @click.option("--follow", "-f", is_flag=True, help="Go on until the task ends. Ctrl-C only stops looking.")
 @click.option("--raw", is_flag=True, help="The exact bytes, with colours and every redraw of a progress bar.")
-def command(task_id: str, follow: bool, raw: bool, json: bool) -> None:
+@click.option("--lines", metavar="FIRST-LAST", callback=_range, help="Only these, as a result numbers them.")
+def command(task_id: str, lines: tuple[int, int | None] | None, follow: bool, raw: bool, json: bool) -> None:
     """Print all of a task's output that is kept, with any gap marked. This only looks."""
     if raw and json:
         raise click.UsageError("JSON can't hold raw bytes; drop one of --raw and --json")
+    if raw and lines:
+        raise click.UsageError("lines are counted in the clean text; drop one of --raw and --lines")
     task = join_session().task(task_id)
     note_unserved(task.session.broker, [task.record])
     if follow:
         click.get_current_context().with_resource(explaining_stalls(task.session.broker, [task.id]))
     chunks = task.chunks(follow=follow)
+    texts = as_text(chunks, live=follow and not json)
+    texts = between(texts, *lines) if lines else texts
     if json:
-        print_json({"id": task.id, "output": "".join(as_text(chunks))})
+        print_json({"id": task.id, "output": "".join(texts)})
     elif raw:
         for chunk in chunks:
             click.echo(gap_marker(chunk.dropped).encode() + chunk.data if chunk.dropped else chunk.data, nl=False)
     else:
         last = "\n"
-        for last in filter(None, as_text(chunks, live=follow)):
+        for last in filter(None, texts):
             click.echo(last, nl=False, color=True)  # It is clean, and this spares click a search for colours.
         if is_terminal():
             click.echo(nl=not last.endswith("\n"))

@@ -10,8 +10,8 @@ from pitasks.broker import fleet
 from pitasks.broker.connection import Broker
 from pitasks.cli.printing import Styled, is_terminal, note, say
 from pitasks.records.durations import format_duration
-from pitasks.records.results import Record, Result, own_output
-from pitasks.relay.messages import headline, result_text
+from pitasks.records.results import Record, Result
+from pitasks.relay.messages import headline, result_text, shown_output
 from pitasks.relay.waiting import Waiting
 
 T = TypeVar("T")
@@ -37,9 +37,9 @@ def since(epoch_ms: int) -> str:
 def print_result(result: Result) -> None:
     """A pipe may lead to a model, so there the output is wrapped, and can't pass for a second result."""
     if not is_terminal():
-        return say(result_text(result))
+        return say(result_text(result, "shell"))
     click.secho(headline(result), fg=state_cell(result).colour, bold=True)
-    if output := own_output(result).strip("\n"):
+    if output := shown_output(result, "shell").strip("\n"):
         say(output)
 
 

@@ -14,6 +14,9 @@ MAP_BYTES = 32 * MIB
 ITEM_BYTES = 32 * KIB
 
 OUTPUT_BYTES = 8 * KIB
+# What a result shows of a log that is longer than that.
+FAILURE_BYTES = 4500
+SUCCESS_BYTES = 900
 ANSWER_BYTES = 32 * KIB
 REDIS_LOG_BYTES = MIB
 REDIS_LOG_PIECE = 32 * KIB

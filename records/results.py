@@ -87,6 +87,8 @@ class Result(Record, kw_only=True):
     note: str | None = None
     output: str = ""
     dropped_bytes: int = 0
+    # If `output` is not all of it: the lines that best stand for the log, each with its number.
+    highlights: list[tuple[int, str]] | None = None
     usage: Usage | None = None
     denied: list[str] | None = None
     extra: dict[str, Any] | None = None
@@ -122,6 +124,7 @@ class Ending(Struct, kw_only=True, rename="camel", omit_defaults=True):
     error: str | None = None
     note: str | None = None
     dropped_bytes: int = 0
+    highlights: list[tuple[int, str]] | None = None
     usage: Usage | None = None
     denied: list[str] | None = None
     extra: dict[str, Any] | None = None
@@ -155,7 +158,7 @@ def as_json(value: object) -> Any:
         return [as_json(item) for item in value]
     plain = msgspec.to_builtins(value)
     if isinstance(value, Head):
-        for name in ("toolCallId", "usage", "denied", "extra", "itemCount", "items"):
+        for name in ("toolCallId", "usage", "denied", "highlights", "extra", "itemCount", "items"):
             if plain.get(name, "") is None and not (name == "usage" and value.kind == "subagent"):
                 del plain[name]
     return plain

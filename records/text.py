@@ -11,8 +11,10 @@ _WINDOW = 128 * 1024
 # Room for the gap's marker and for the line that says who killed the task.
 _MARGIN = 96
 _LONGEST_LINE = 64 * 1024
+_SCREEN_CHARACTERS = 32 * 1024
 
 _NEEDS_CLEANING = re.compile(rb"[^\t\n -;=-~]")
+_PRINTABLE = b"\t\n" + bytes(range(32, 127))
 _TO_LINE_START = re.compile(r"\x1b\[[01]?G")
 _CURSOR_UP = re.compile(r"\x1b\[(\d{0,4})[AF]")
 _ESCAPE = re.compile(
@@ -33,6 +35,8 @@ def clean(raw: bytes | str) -> str:
         raw = raw.decode(errors="replace")
     if "\x1b" in raw or "\x9b" in raw:
         raw = _ESCAPE.sub("", _without_redrawn_lines(_TO_LINE_START.sub("\r", raw)))
+    elif raw.isascii() and not raw.encode().translate(None, _PRINTABLE):  # Several times as quick as a pattern.
+        return raw
     text = _CONTROL.sub("", raw)
     return "\n".join(map(_last_state, text.split("\n"))) if "\r" in text or "\b" in text else text
 
@@ -124,16 +128,29 @@ def _join_ends(head: bytes, tail: bytes, missing: int, limit: int) -> tuple[str,
 class LineCleaner:
     """`clean` for output that comes in pieces. A line is held back until it is whole, since it may be redrawn."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, holds_a_screen: bool = False) -> None:
+        """With `holds_a_screen`, earlier lines can be redrawn too, so the text doesn't depend on where it was cut."""
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        self._held = _SCREEN_CHARACTERS * holds_a_screen
         self.unfinished = ""
 
     def feed(self, data: bytes) -> str:
-        lines, newline, self.unfinished = (self.unfinished + self._decode(data)).rpartition("\n")
+        text = self.unfinished + self._decode(data)
+        if self._held and "\x1b" in text:
+            text = _without_redrawn_lines(text)
+        cut = text.rfind("\n", 0, max(0, len(text) - self._held)) + 1
+        if len(text) - cut > _LONGEST_LINE:
+            cut = text.rfind("\n") + 1
+        lines, self.unfinished = text[:cut], text[cut:]
         if len(self.unfinished) > _LONGEST_LINE:
             self.unfinished = self.unfinished[max(0, self.unfinished.rfind("\r", 0, -1)) :]
         if len(self.unfinished) > _LONGEST_LINE:
-            return clean(lines + newline) + self.take_unfinished()
+            return clean(lines) + self.take_unfinished()
+        return clean(lines)
+
+    def take_lines(self) -> str:
+        """The whole ones that are held back."""
+        lines, newline, self.unfinished = self.unfinished.rpartition("\n")
         return clean(lines + newline)
 
     def take_unfinished(self) -> str:

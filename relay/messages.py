@@ -16,6 +16,9 @@ from pitasks.records.text import for_model, one_line
 
 MessageType = Literal["background-task-notification", "subagent_result", "subagent_ping", "task_event", "peer_message"]
 
+Reader = Literal["tools", "shell"]
+_HOW_TO_READ = {"tools": "bg_logs id={id} start={first}", "shell": "pitasks logs {id} --lines {first}-{last}"}
+
 
 class Envelope(msgspec.Struct, kw_only=True, rename="camel", omit_defaults=True):
     """What a sender stores. A result's text is made from the result when it is read."""
@@ -80,6 +83,7 @@ def decode_message(stored: StoredMessage) -> Message:
     message.details = {**sent.details, **({"taskId": sent.task_id} if sent.task_id else {})}
     if message.result:
         message.details["result"] = {**as_json(message.result), "output": None}
+        message.details["result"].pop("highlights", None)
     if progress.hops:
         message.details["hops"] = progress.hops
     return message
@@ -100,9 +104,22 @@ def task_label(task_id: str, name: str) -> str:
     return f"{noun} {task_id} {quoted(name, 80)}"
 
 
-def result_text(result: Result) -> str:
-    """A result, or a result so far, as a model reads it."""
-    return wrapped(headline(result), own_output(result))
+def result_text(result: Result, reader: Reader | None = None) -> str:
+    """A result, or a result so far, as a model reads it. By default its reader is whoever launched it."""
+    reader = reader or ("shell" if result.launched_by == "command" else "tools")
+    return wrapped(headline(result), shown_output(result, reader))
+
+
+def shown_output(result: Result, reader: Reader) -> str:
+    """All of the output or, if that is long, its highlights. Each gap says how its lines are read."""
+    rows, expected = [], 1
+    for number, text in result.highlights or ():
+        if number > expected:
+            call = _HOW_TO_READ[reader].format(id=result.id, first=expected, last=number - 1)
+            rows.append(f"[… lines {expected} to {number - 1}: {call}]")
+        rows.append(f"{number}: {text}")
+        expected = number + 1
+    return "\n".join(rows) or own_output(result)
 
 
 def headline(result: Result) -> str:

@@ -144,12 +144,15 @@ class _Stream:
 
 def as_text(raw: Iterator[Chunk], *, live: bool = False) -> Iterator[str]:
     """Clean text, with each gap marked. With `live`, an unfinished line such as a prompt is shown at once."""
-    cleaners = {"out": LineCleaner(), "err": LineCleaner()}
+    cleaners = {channel: LineCleaner(holds_a_screen=not live) for channel in ("out", "err")}
+    cleaner = cleaners["out"]
     for chunk in raw:
-        cleaner = cleaners[chunk.channel]
+        if cleaner is not cleaners[chunk.channel]:
+            yield cleaner.take_lines()
+            cleaner = cleaners[chunk.channel]
         if chunk.dropped:
             yield cleaner.finish() + gap_marker(chunk.dropped)
         yield cleaner.feed(chunk.data)
         if live and cleaner.unfinished.isprintable():
             yield cleaner.take_unfinished()
-    yield "".join(cleaner.finish() for cleaner in cleaners.values())
+    yield cleaner.take_lines() + "".join(one.finish() for one in cleaners.values())

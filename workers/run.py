@@ -1,5 +1,6 @@
 """One task on a worker, from its claim to its outcome."""
 
+import asyncio
 from contextlib import AsyncExitStack
 
 import msgspec
@@ -10,6 +11,7 @@ from pitasks.records.states import Reason
 from pitasks.records.text import one_line
 from pitasks.workers.drivers.shell import shell
 from pitasks.workers.drivers.subagent import subagent
+from pitasks.workers.highlighting import add_highlights
 from pitasks.workers.run_context import RunContext
 from pitasks.workers.stages.door import door
 from pitasks.workers.stages.editor_check import editor_check
@@ -73,6 +75,9 @@ async def execute(run: RunContext) -> Finished:
             await stop_processes(run)
             run.child.close()
             reason, ending = _conclude(run)
+            if ending.dropped_bytes and run.spec.agent is None and not run.spec.split:
+                (out := run.log.writers["out"]).spill()
+                await asyncio.to_thread(add_highlights, ending, out, has_failed=reason != "completed")
     except Exception as error:
         log.exception("task %s could not be ended", run.id)
         run.child.close()

@@ -59,6 +59,7 @@ class Logs(Arguments):
     lines: Annotated[int, Meta(description="Default 100")] = 100
     start: Annotated[int, Meta(description="First line, from 1")] = 0
     grep: Annotated[str, Meta(description="Regex")] = ""
+    context: Annotated[int, Meta(description="Lines around a match")] = 0
 
 
 class Wait(Arguments):

@@ -3,31 +3,26 @@
 import os
 import shlex
 import time
-from collections import deque
-from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import Any
 
 from pitasks.broker import tasks
 from pitasks.hosts.tools import arguments
 from pitasks.hosts.tools.calls import Call, Reply
+from pitasks.hosts.tools.logs import page_of
 from pitasks.hosts.tools.permission import as_typed, ask_guard, enforce, permit_command
 from pitasks.hosts.tools.waits import own_task, wait_for
-from pitasks.machine.patterns import compile_pattern
 from pitasks.policy.guard import judge
-from pitasks.records import limits
 from pitasks.records.durations import format_duration
 from pitasks.records.errors import BadInput
 from pitasks.records.results import Record
-from pitasks.records.text import for_model, shorten
-from pitasks.relay.messages import headline, result_text, task_label, wrapped
+from pitasks.relay.messages import headline, result_text, task_label
 from pitasks.task import Task
-from pitasks.tasks import logs
 from pitasks.tasks.launch import fingerprint
 from pitasks.tasks.options import FOR_COMMANDS, Duration, Option
 
 _MOST_ENDED_LISTED = 15
 _MOST_LISTED = 60
+_LAST_LINES = 10
 _KILL_SECONDS = 10
 
 
@@ -52,7 +47,7 @@ def launched(call: Call, started: list[Task], note: str | None = None) -> Reply:
     """Says what was launched, and how the results will come."""
     lines = [f"Launched {task_label(task.id, task.record.name)}." for task in started]
     if len(started) == 1 and started[0].record.status == "terminal":  # its key had been used
-        lines = [f"Already done. {result_text(started[0].result())}"]
+        lines = [f"Already done. {result_text(started[0].result(), 'tools')}"]
     elif started:
         lines.append(_how_results_come(call, started[0].record))
     notice = started[0].notice if started else None
@@ -97,8 +92,11 @@ def status(call: Call, given: arguments.Status) -> Reply:
         task = own_task(call, given.id)
         result = task.result()
         if result.status == "terminal":
-            return Reply(result_text(result), details=ids_of([task]))
-        return Reply(f"{headline(result)} {task.notice or _how_results_come(call, result)}", details=ids_of([task]))
+            return Reply(result_text(result, "tools"), details=ids_of([task]))
+        text = f"{headline(result)} {task.notice or _how_results_come(call, result)}"
+        if result.state == "running":
+            text = page_of(task, arguments.Logs(id=task.id, lines=_LAST_LINES), text)
+        return Reply(text, details=ids_of([task]))
     records = call.session.tasks()
     ended = [record for record in records if record.status == "terminal"][-_MOST_ENDED_LISTED:]
     shown = [*ended, *(record for record in records if record.status != "terminal")][-_MOST_LISTED:]
@@ -112,34 +110,6 @@ def _row(record: Record) -> str:
         facts.append(format_duration(max(0, ((record.ended_at or time.time() * 1000) - record.started_at) / 1000)))
     facts += ["persistent"] * record.persistent + ["result on its way"] * (record.status == "completing")
     return f"{task_label(record.id, record.name)}: {', '.join(facts)}"
-
-
-def read_logs(call: Call, given: arguments.Logs) -> Reply:
-    """Read a task's output: its last lines, or from `start`. Use it when a result was cut short."""
-    if given.lines < 1 or given.start < 0:
-        raise BadInput("`lines` and `start` count from 1")
-    task = own_task(call, given.id)
-    state = headline(tasks.look_at(call.session.broker, task.id).result)
-    numbered: Iterator[tuple[int, str]] = enumerate(_lines(logs.as_text(task.chunks())), 1)
-    numbered = islice(numbered, max(0, given.start - 1), None)
-    if given.grep:
-        pattern = compile_pattern(given.grep, "grep")
-        numbered = ((number, f"{number}: {line}") for number, line in numbered if pattern.search(line.encode()))
-    most = min(given.lines, limits.OUTPUT_BYTES)
-    chosen = list(islice(numbered, most) if given.start else deque(numbered, most))
-    if not chosen:
-        return Reply(f"{state} No {'such lines' if given.grep or given.start else 'output'}.")
-    text, _ = shorten(for_model("\n".join(line for _, line in chosen)), limits.OUTPUT_BYTES)
-    return Reply(wrapped(f"{state} Lines {chosen[0][0]} to {chosen[-1][0]}:", text))
-
-
-def _lines(pieces: Iterable[str]) -> Iterator[str]:
-    unfinished = ""
-    for piece in pieces:
-        *whole, unfinished = (unfinished[: limits.OUTPUT_BYTES] + piece).split("\n")
-        yield from whole
-    if unfinished:
-        yield unfinished
 
 
 def kill(call: Call, given: arguments.Kill) -> Reply:

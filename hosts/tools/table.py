@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pitasks.agents.catalog import discover
-from pitasks.hosts.tools import agents, arguments, schedules, shell, waits
+from pitasks.hosts.tools import agents, arguments, logs, schedules, shell, waits
 from pitasks.hosts.tools.calls import Call, NeedsConfirmation, Reply
 from pitasks.records.errors import PitasksError, SessionEnded
 from pitasks.records.text import one_line
@@ -56,7 +56,7 @@ class Tool:
 TOOLS = (
     Tool("bg_run", shell.run),
     Tool("bg_status", shell.status, read_only=True),
-    Tool("bg_logs", shell.read_logs, read_only=True),
+    Tool("bg_logs", logs.read_logs, read_only=True),
     Tool("bg_wait", waits.wait, read_only=True),
     Tool("bg_kill", shell.kill),
     Tool("bg_input", shell.send_input),

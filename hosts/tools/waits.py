@@ -91,5 +91,5 @@ def _text(call: Call, waiting: Waiting, result: Result) -> str:
     if result.id in waiting.submitted:
         return f"{headline(result)} Its output was sent separately; bg_status with its id repeats it."
     if result.outcome:
-        return result_text(result)
+        return result_text(result, "tools")
     return f"Ready. {result_text(Task(call.session, result.id).result())}"

@@ -234,3 +234,21 @@ def test_a_bad_call_gets_one_line_to_act_on_and_launches_nothing(use, session, t
 
 def test_an_error_leaves_a_models_own_text_as_it_is(use):
     assert "'grep --cwd `pitasks ps`'" in use("bg_status", id="grep --cwd `pitasks ps`")
+
+
+def test_a_page_of_a_log_stops_at_its_limit_and_says_where_to_go_on(use):
+    [id] = ids_in(use("bg_run", command="seq -f 'a line of the build, number %g' 900", wait=True))
+    read, start = [], 1
+    while start:
+        first, _, *rows, _ = use("bg_logs", id=id, start=int(start), lines=600).split("\n")
+        assert first.endswith(f"Lines {len(read) + 1} to {len(read) + len(rows)}:") and len(rows) < 300
+        read += rows
+        start = "".join(re.findall(r"start=(\d+)", first))
+    assert read == [f"a line of the build, number {number}" for number in range(1, 901)]
+    around = use("bg_logs", id=id, grep=" 45[03]$", context=2).split("\n")[2:-1]
+    assert around == [f"{number}: {read[number - 1]}" for number in range(448, 456)]
+
+
+def test_a_running_tasks_status_shows_its_last_lines(use):
+    id = launch(use, "seq 500; sleep 600")
+    until(lambda: "Lines 491 to 500:\n<task-output>\n491\n" in use("bg_status", id=id))

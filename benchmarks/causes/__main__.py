@@ -1,0 +1,3 @@
+from benchmarks.causes import main
+
+main()

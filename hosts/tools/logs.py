@@ -1,0 +1,36 @@
+"""The tool that reads a task's output."""
+
+from pitasks.broker import tasks
+from pitasks.hosts.tools import arguments
+from pitasks.hosts.tools.calls import Call, Reply
+from pitasks.hosts.tools.waits import own_task
+from pitasks.machine.patterns import compile_pattern
+from pitasks.records.errors import BadInput
+from pitasks.relay.messages import headline, wrapped
+from pitasks.task import Task
+from pitasks.tasks import lines, logs
+
+_MOST_CONTEXT = 200
+
+
+def read_logs(call: Call, given: arguments.Logs) -> Reply:
+    """Read a task's output: its last lines, or from `start`. Use it when a result was cut short."""
+    if given.lines < 1 or given.start < 0 or not 0 <= given.context <= _MOST_CONTEXT:
+        raise BadInput(f"`lines` and `start` count from 1, and `context` is from 0 to {_MOST_CONTEXT}")
+    task = own_task(call, given.id)
+    return Reply(page_of(task, given, headline(tasks.look_at(call.session.broker, task.id).result)))
+
+
+def page_of(task: Task, given: arguments.Logs, state: str) -> str:
+    found = lines.numbered(logs.as_text(task.chunks()), given.start or 1)
+    if given.grep:
+        found = lines.matching(found, compile_pattern(given.grep, "grep").search, given.context)
+        found = ((number, f"{number}: {text}") for number, text in found)
+    page = (lines.first_page if given.start else lines.last_page)(found, given.lines)
+    if not page.lines:
+        return f"{state} No {'such lines' if given.grep or given.start else 'output'}."
+    first, last = page.lines[0][0], page.lines[-1][0]
+    way_on = f" For more, use start={page.next}." if page.next else ""
+    if given.grep and not given.start:
+        way_on = " These are the last matches; start=1 gives the first." * (len(page.lines) >= given.lines)
+    return wrapped(f"{state}{way_on} Lines {first} to {last}:", "\n".join(text for _, text in page.lines))
