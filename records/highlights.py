@@ -125,7 +125,7 @@ class _Log:
 
         spread(self._count, -1, 20, 0.82)
         for number, value in causes.items():
-            if value > 3 * least:
+            if value > 3.5 * least:
                 spread(number, 1, value, 0.9)
                 spread(number, -1, value, 0.75)
         return worth

@@ -76,8 +76,8 @@ async def execute(run: RunContext) -> Finished:
             run.child.close()
             reason, ending = _conclude(run)
             if ending.dropped_bytes and run.spec.agent is None and not run.spec.split:
-                (out := run.log.writers["out"]).spill()
-                await asyncio.to_thread(add_highlights, ending, out, has_failed=reason != "completed")
+                run.log.writers["out"].spill()
+                await asyncio.to_thread(add_highlights, ending, run.log, has_failed=reason != "completed")
     except Exception as error:
         log.exception("task %s could not be ended", run.id)
         run.child.close()

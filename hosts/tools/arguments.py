@@ -10,6 +10,7 @@ from pitasks.records.errors import BadInput
 from pitasks.tasks.options import FOR_COMMANDS, FOR_SUBAGENTS, VALUE_TYPES, Option
 
 Duration = float | str
+_MOST_USED = ("name", "cwd", "on", "workspace")
 T = TypeVar("T", bound="Arguments")
 
 
@@ -18,11 +19,16 @@ class Arguments(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 def _with_options(table: dict[str, Option], explained: Container[str] = ()) -> Callable[[type], type]:
-    """Adds a field for each launch option that models have. Those that another tool has `explained` get no hint."""
+    """Adds a field for each launch option that models have.
+
+    Those that another tool has `explained` are taken too, but only the most used are in the schema, with no hint.
+    """
 
     def field(name: str, option: Option) -> tuple[str, Any, None]:
         kind = Literal[option.model_choices] if option.model_choices else VALUE_TYPES[option.type].json
-        return name, Annotated[kind, Meta(description=None if name in explained else option.hint)], None
+        if name not in explained:
+            return name, Annotated[kind, Meta(description=option.hint)], None
+        return name, Annotated[kind, Meta(extra_json_schema={"unlisted": name not in _MOST_USED})], None
 
     fields = [field(name, option) for name, option in table.items() if option.models]
     return lambda own: msgspec.defstruct(own.__name__, fields, bases=(own,), kw_only=True)
@@ -44,7 +50,7 @@ class AgentTask(Arguments):
 class Delegate(Arguments):
     agent: str = ""
     task: str = ""
-    tasks: Annotated[list[AgentTask], Meta(description="Several, in parallel")] = []
+    tasks: Annotated[list[AgentTask], Meta(description="In parallel")] = []
     chain: Annotated[list[AgentTask], Meta(description="In order; {previous} is the last answer")] = []
     wait: bool = False
     unsandboxed: bool = False
@@ -56,10 +62,10 @@ class Status(Arguments):
 
 class Logs(Arguments):
     id: str
-    lines: Annotated[int, Meta(description="Default 100")] = 100
-    start: Annotated[int, Meta(description="First line, from 1")] = 0
-    grep: Annotated[str, Meta(description="Regex")] = ""
-    context: Annotated[int, Meta(description="Lines around a match")] = 0
+    lines: int = 100
+    start: int = 0
+    grep: str = ""
+    context: int = 0
 
 
 class Wait(Arguments):
@@ -145,5 +151,5 @@ def _plain(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any
     if "properties" in plain:
         required = plain.get("required", [])
         ordered = sorted(plain["properties"].items(), key=lambda field: field[0] not in required)
-        plain["properties"] = {name: _plain(field, definitions) for name, field in ordered}
+        plain["properties"] = {name: _plain(field, definitions) for name, field in ordered if not field.get("unlisted")}
     return plain

@@ -14,7 +14,7 @@ _MOST_CONTEXT = 200
 
 
 def read_logs(call: Call, given: arguments.Logs) -> Reply:
-    """Read a task's output: its last lines, or from `start`. Use it when a result was cut short."""
+    """Read a task's output: its last 100 lines, or from line `start`. `grep` is a regex, with `context` lines."""
     if given.lines < 1 or given.start < 0 or not 0 <= given.context <= _MOST_CONTEXT:
         raise BadInput(f"`lines` and `start` count from 1, and `context` is from 0 to {_MOST_CONTEXT}")
     task = own_task(call, given.id)

@@ -13,7 +13,7 @@ from pitasks.records.text import one_line
 from pitasks.tasks.options import FOR_COMMANDS, FOR_SUBAGENTS
 
 # Keeps the whole table under 2,000 tokens, however many agents a project defines.
-_AGENT_LIST_CHARACTERS = 500
+_AGENT_LIST_CHARACTERS = 400
 # How errors are worded for a model, which would find itself in another session if it used the command line.
 TERMS = {
     **{f"option:{name}": f"`{name}`" for name, option in (FOR_COMMANDS | FOR_SUBAGENTS).items() if option.models},

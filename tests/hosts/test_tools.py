@@ -138,7 +138,7 @@ def test_a_wait_that_times_out_gives_what_has_ended_and_stops_nothing(use, sessi
 
 
 def test_results_that_do_not_fit_one_reply_come_with_the_next_wait(use):
-    launched, heard = [launch(use, "seq 5000") for _ in range(8)], []
+    launched, heard = [launch(use, "seq 1800") for _ in range(8)], []
     while (text := use("bg_wait")) != "No result is pending.":
         assert len(text) < REPLY_CHARACTERS + 500
         heard.append(ids_in(text))

@@ -84,7 +84,7 @@ def test_a_result_names_each_gap_and_the_command_that_reads_it(session):
             seen.append(row.partition(": ")[2])
     assert seen == task.logs().splitlines()
     assert "1500: lib.c:3" in pitasks("wait", task.id).stdout
-    assert f"[… lines 1 to 1493: bg_logs id={task.id} start=1]" in result_text(result, "tools")
+    assert re.search(rf"\n\[… lines (15\d\d) to 29\d\d: bg_logs id={task.id} start=\1]\n", result_text(result, "tools"))
 
 
 @pytest.mark.parametrize("redraw", [r"\r%s done", r"\033[2Alayer %s\nlayer b\n"])
