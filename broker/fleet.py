@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from pitasks.broker import keys
 from pitasks.broker.connection import Broker
-from pitasks.broker.requests import Request, command, commands, each, open_to, pair, script
+from pitasks.broker.requests import Request, Row, command, commands, each, open_to, pair, script
 from pitasks.machine.identity import this_machine
 from pitasks.records.errors import BadInput
 from pitasks.records.results import Ending
@@ -38,6 +38,10 @@ class WorkerPlan(Struct, kw_only=True, rename="camel"):
     context: str = ""
     # Two boots at once under one machine id mean that the machine was copied.
     boot: str = ""
+    # What it has for tasks' needs, its GPUs by name, and the resources that were given to it and not detected.
+    has: dict[str, int] = {}
+    gpus: list[str] = []
+    given: list[str] = []
 
 
 @open_to("workers", worker="worker")
@@ -62,11 +66,20 @@ def lose(*, worker: str, beat: int, id: str, ending: Ending) -> bool:
     """Ends a task as lost. False if its worker has renewed its lease since `beat` was seen."""
 
 
+@open_to("workers", worker="worker")
+@script
+def report_gauges(*, worker: str, load: float, free: int, short: bool) -> bool:
+    """Stores an enrolled worker's load average and free memory. While it is `short` of that, it is given no task."""
+
+
 class WorkerInfo(WorkerPlan, kw_only=True):
     running: int
     used: dict[str, int]
     draining: bool
     beat: int
+    load: float | None = None
+    free_memory: int | None = None
+    short_of_memory: bool = False
 
 
 class QueueInfo(Struct):
@@ -95,15 +108,36 @@ def list_workers(broker: Broker, *, starts_nothing: bool = False) -> list[Worker
     return [worker for worker in send(each(map(_worker_info, names))) if worker]
 
 
-def _worker_info(name: str) -> Request[WorkerInfo | None]:
-    def info(found: tuple[tuple[WorkerPlan | None, int, bool, int, int, int], int]) -> WorkerInfo | None:
-        (plan, beat, draining, own, shell, agent), running = found
-        used = {"own": own, "shell": shell, "agent": agent}
-        return WorkerInfo(**asdict(plan), running=running, used=used, draining=draining, beat=beat) if plan else None
+class _StoredWorker(Row):
+    plan: WorkerPlan | None
+    beat: int
+    draining: bool
+    own: int
+    shell: int
+    agent: int
+    load: float | None
+    free: int | None
+    short: int
 
-    fields = ("HMGET", keys.WORKER + name, "plan", "beat", "draining", "own", "shell", "agent")
-    reply = tuple[tuple[WorkerPlan | None, int, bool, int, int, int], int]
-    return commands(reply, fields, ("SCARD", keys.ASSIGNED + name)).then(info)
+
+def _worker_info(name: str) -> Request[WorkerInfo | None]:
+    def info(found: tuple[_StoredWorker, int]) -> WorkerInfo | None:
+        stored, running = found
+        if stored.plan is None:
+            return None
+        return WorkerInfo(
+            **asdict(stored.plan),
+            running=running,
+            used={"own": stored.own, "shell": stored.shell, "agent": stored.agent},
+            draining=stored.draining,
+            beat=stored.beat,
+            load=stored.load,
+            free_memory=stored.free,
+            short_of_memory=bool(stored.short),
+        )
+
+    fields = ("HMGET", keys.WORKER + name, *_StoredWorker.__struct_fields__)
+    return commands(tuple[_StoredWorker, int], fields, ("SCARD", keys.ASSIGNED + name)).then(info)
 
 
 def is_suspended(broker: Broker) -> bool:

@@ -30,6 +30,10 @@ GROUP = "pitasks:group:"  # id; set: its items that are queued or running
 # Queues. RQ's list of each has the same tasks, but the order in which they start is kept here.
 QUEUES = "pitasks:queues"  # set: those that may have tasks
 READY = "pitasks:ready:"  # lane:queue; sorted set: its queued tasks, by rank
+TURNS = "pitasks:turns:"  # lane:queue; sorted set: sessions, by the rank of their latest task. It expires
+LANES = "pitasks:lanes:"  # queue; sorted set: its lanes that have tasks, by their turn, unless all tasks are plain
+LANE_TURN = "pitasks:lane-turn"  # counter: the latest of those turns
+RETRYING = "pitasks:retrying"  # sorted set: tasks that wait to be tried again, by when
 STRAYS = "pitasks:strays"  # sorted set: tasks whose job has left RQ's queue, by when that was first seen
 SURVEYED = "pitasks:surveyed"  # string: exists for a while after someone has compared the queues with RQ's
 
@@ -63,7 +67,8 @@ WAKE_UPS = "pitasks:wake-ups:"  # token or worker; list: what it blocks on
 WORKERS = "pitasks:workers"  # set: their names
 WORKER = "pitasks:worker:"  # name; hash
 ASSIGNED = "pitasks:assigned:"  # name; set: the tasks that it runs
-IDLE_WORKERS = "pitasks:idle-workers:"  # queue; set: workers to wake when a task comes
+IDLE_WORKERS = "pitasks:idle-workers:"  # queue; set: the workers that have room for a plain task
+BOOKED = "pitasks:booked:"  # machine; set: its running tasks that have needs
 
 # Subagents. These expire after 7 days.
 REVIEW = "pitasks:review:"  # session; string: its review state

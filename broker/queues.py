@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from pitasks.broker.connection import Broker
-from pitasks.broker.requests import batches, each, script
+from pitasks.broker.requests import batches, each, open_to, script
 from pitasks.records.limits import STEP_TASKS
 
 
@@ -35,6 +35,7 @@ class Places(NamedTuple):
     by_id: dict[str, Place]
 
 
+@open_to("tasks", ids="task_or_nothing")
 @script
 def _places(*, ids: Sequence[str]) -> tuple[bool, list[Lane], list[tuple[int, int, int, int] | None]]:
     """Whether RQ is suspended, the tasks' lanes, and for each task that waits a `Place` with its lane's index."""

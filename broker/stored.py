@@ -31,7 +31,12 @@ HASH_FIELDS = {
         *("left", "chain", "closing", "leaving", "doubtedBy:"),
     ),
     # `beat` counts the renewals of its lease. `own`, `shell` and `agent` are the slots in use.
-    keys.WORKER: ("plan", "link", "beat", "draining", "trouble", "own", "shell", "agent"),
+    # As of its last claim, `idle` names the queues that it has room for, and `left` says whether it left tasks there.
+    # `load` and `free` memory are its machine's, which may be `short` of that.
+    keys.WORKER: (
+        *("plan", "link", "beat", "draining", "trouble", "own", "shell", "agent"),
+        *("idle", "left", "load", "free", "short"),
+    ),
     # See lua/lib/schedules.lua.
     keys.SCHEDULE: (
         *("plan", "launch", "timing", "user", "scope", "envFile", "machine", "keepers", "owned", "quitting"),
@@ -61,6 +66,7 @@ class Spec(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
     workspace: bytes | None = None
     agent: bytes | None = None
     keep_daemons: bool = False
+    max_memory: int | None = None
     # The process that feeds its stdin, which ends with that process.
     feeder: Process | None = None
     # It gets only what all of them allow.
@@ -110,9 +116,7 @@ class Attempt(Struct, kw_only=True, rename="camel", omit_defaults=True):
     host: str
     machine: str
     started_at: str
-    # The kind of slot that it uses, and how many of those the worker has.
     slot: Slot | None = None
-    slots: str | None = None
     # The devices that it has to itself.
     gpus: list[str] | None = None
     log_dir: str
@@ -122,6 +126,14 @@ class Attempt(Struct, kw_only=True, rename="camel", omit_defaults=True):
     order_size: int = 0
     # The output is short and plain, so the result's copy serves as the log.
     log_in_result: bool = False
+
+
+class EarlierAttempt(Struct, rename="camel"):
+    """One that was followed by another."""
+
+    attempt: Attempt
+    reason: Reason
+    ended_at: str
 
 
 class MapPlan(Struct, kw_only=True, rename="camel", omit_defaults=True):
@@ -163,6 +175,7 @@ class TaskState(Head, kw_only=True, omit_defaults=True):
     seq: str = ""
     created_at: str = ""
     attempt: Attempt | None = None
+    earlier: list[EarlierAttempt] | None = None
     stop: Stop | None = None
     reason: Reason | None = None
     ended_at: str | None = None

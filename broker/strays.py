@@ -7,7 +7,6 @@ from pitasks.broker.backlog import catch_up
 from pitasks.broker.connection import Broker
 from pitasks.broker.requests import batches, command, each, pair, script
 from pitasks.records.limits import STEP_TASKS
-from pitasks.records.states import LANES
 
 # How long a stock RQ worker that has popped a job gets to start it.
 _PATIENCE_MS = 15_000
@@ -31,7 +30,8 @@ def cancel_strays(broker: Broker, every_ms: int = 3000) -> int:
     blocked, noted = broker.attempt(asked)
     suspects: dict[str | None, list[bytes]] = {None: blocked + noted}
     for queue in queues:
-        lanes = each(command(list[bytes], "ZRANGE", f"{keys.READY}{lane}:{queue}", 0, -1) for lane in LANES)
+        names = {"shell-task", *broker.attempt(command(list[str], "ZRANGE", keys.LANES + queue, 0, -1))}
+        lanes = each(command(list[bytes], "ZRANGE", f"{keys.READY}{lane}:{queue}", 0, -1) for lane in names)
         ready, listed = broker.attempt(pair(lanes, command(set[bytes], "LRANGE", keys.RQ_QUEUE + queue, 0, -1)))
         suspects[queue] = list((listed ^ set[bytes]().union(*ready)).difference(noted))
     count = sum(

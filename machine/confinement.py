@@ -7,10 +7,10 @@ import re
 import socket
 import sys
 from functools import cache
-from pathlib import Path
 
 import msgspec
 
+from pitasks.machine import linux
 from pitasks.machine.files import link_or_empty, read_or_empty
 from pitasks.machine.liveness import start_tick, start_time, this_boot
 
@@ -105,8 +105,7 @@ def _start_of_sandbox(pid: int, restrictions: tuple[object, ...]) -> str:
 
 def _limiting_cgroup() -> str:
     """Each terminal may have a cgroup of its own, so only one that sets a quota counts."""
-    own = Path("/sys/fs/cgroup" + os.fsdecode(read_or_empty("/proc/thread-self/cgroup").partition(b"0::")[2].strip()))
-    for group in (own, *own.parents[:-3]):
+    for group in linux.own_cgroups():
         if any(read_or_empty(f"{group}/{quota}")[:1].isdigit() for quota in ("memory.max", "memory.high", "cpu.max")):
             return str(group)
     return ""

@@ -4,6 +4,9 @@ import contextlib
 import os
 import resource
 import sys
+from pathlib import Path
+
+from pitasks.machine.files import read_or_empty
 
 IS_LINUX = sys.platform == "linux"
 _PR_SET_CHILD_SUBREAPER = 36
@@ -59,6 +62,12 @@ class Orphans:
         if self._self not in pids or len(listed) > 4000:
             return True
         return any(tag_of(int(pid)) in (None, tag_for(task_id)) for pid in pids if pid != self._self)
+
+
+def own_cgroups() -> list[Path]:
+    """This thread's, and those above it."""
+    own = Path("/sys/fs/cgroup" + os.fsdecode(read_or_empty("/proc/thread-self/cgroup").partition(b"0::")[2].strip()))
+    return [own, *own.parents[:-3]]
 
 
 def exit_descriptor(pid: int) -> int | None:

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from pitasks.machine import linux
+from pitasks.machine import linux, settings
 from pitasks.machine.files import read_or_empty
 from pitasks.records.errors import BadInput
-from pitasks.records.resources import Amounts
+from pitasks.records.resources import Amounts, parse_amounts, parse_memory
 
 VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 _MOST_GPUS = 1024
@@ -22,6 +22,15 @@ _DRIVER_SECONDS = 20
 class Stock(NamedTuple):
     amounts: Amounts
     gpus: list[str]
+
+
+def given_resources(typed: str | None = None) -> Amounts:
+    """From `--has`, or else the setting."""
+    return parse_amounts(settings.setting("has", typed) or "", "has")
+
+
+def memory_kept_free(typed: str | None = None) -> int | None:
+    return parse_memory(size, "keep-free") if (size := settings.setting("keep_free", typed)) else None
 
 
 def take_stock(given: Mapping[str, int]) -> Stock:

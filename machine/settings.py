@@ -15,6 +15,8 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     url: str | None = None
     session: str | None = None
     on: str | None = None
+    has: str | None = None
+    keep_free: str | None = None
     async_only_agents: list[str] | None = None
     internal_operations_provider: str | None = None
     internal_operations_model: str | None = None
@@ -68,6 +70,6 @@ def _parse(path: Path, text: str) -> Config:
 
 
 def setting(name: str, given: str | None = None) -> str | None:
-    """The value in force for `url`, `session` or `on`. An empty one counts as unset."""
+    """The value in force for a setting that is text, such as `url`. An empty one counts as unset."""
     value: str | None = given or os.environ.get(f"PITASKS_{name.upper()}") or getattr(config(), name)
     return (value or "").strip() or None

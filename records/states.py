@@ -38,9 +38,6 @@ OUTCOME_KIND: dict[Reason, OutcomeKind] = {
     "lost": "failed",
 }
 
-# Each queue has a lane for each, since they use different slots.
-LANES = ("shell-task", "subagent", "persistent")
-
 KILL_LABEL: dict[Origin, str] = {
     "user": "Killed by user",
     "orchestrator": "Killed by orchestrator",

@@ -9,6 +9,7 @@ from pitasks.broker import clones
 from pitasks.broker.connection import connect
 from pitasks.broker.fleet import queue_name
 from pitasks.broker.safety import refuse_if_unsafe
+from pitasks.machine.resources import given_resources, memory_kept_free, take_stock
 from pitasks.records.durations import parse_duration
 from pitasks.records.errors import BadInput
 from pitasks.records.version import VERSION
@@ -35,11 +36,20 @@ def read_options() -> Options:
 @click.option("--url", help="The Redis to work for. Prefer PITASKS_URL: other users can read a command line.")
 @click.option("--name", help="What to call this worker. Default: its host.")
 @click.option("--slots", type=click.IntRange(min=1), help="One cap on all tasks that run at once.")
+@click.option("--has", multiple=True, metavar="NAME=N", help="Resources that it has, such as gpu=2,licence=1.")
+@click.option("--keep-free", metavar="SIZE", help="Start no task with less memory free. Default: 5%, up to 512M.")
 @click.option("--lease", default="30s", show_default=True, help="Silence after which its tasks are lost.")
 @click.option("--pass-env", multiple=True, metavar="NAME", help="A variable that tasks from other machines may see.")
 @click.version_option(VERSION)
 def command(
-    queues: tuple[str, ...], url: str | None, name: str | None, slots: int | None, lease: str, pass_env: tuple[str, ...]
+    queues: tuple[str, ...],
+    url: str | None,
+    name: str | None,
+    slots: int | None,
+    has: tuple[str, ...],
+    keep_free: str | None,
+    lease: str,
+    pass_env: tuple[str, ...],
 ) -> Options:
     """Run this machine's tasks, and those of the shared QUEUEs (default: default).
 
@@ -51,10 +61,12 @@ def command(
         raise BadInput(f"bad worker name {name[:40]!r}: use up to 64 letters, digits, '.', '_' and '-'")
     if (seconds := parse_duration(lease, what="lease")) < 1:
         raise BadInput(f"a lease of {lease} would be lost to any short stall; give 1s or more")
+    if resources := given_resources(",".join(has)):
+        take_stock(resources)  # It refuses what the machine can't have.
     if broker.embedded:
         broker.embedded.ensure()
     refuse_if_unsafe(broker)
     if clones.has_copied_owner(broker):
         raise clones.refusal(broker)
     broker.disconnect()
-    return Options(broker.address, shared, name, slots, seconds, pass_env)
+    return Options(broker.address, shared, name, slots, seconds, pass_env, resources, memory_kept_free(keep_free))

@@ -17,7 +17,7 @@ class TaskDidNotComplete(PitasksError):
 
 
 def run(task_id: str) -> str:
-    options = Options(address_of_current_job(), queues=(), name=f"rq-{this_machine().host}", slots=1)
+    options = Options(address_of_current_job(), queues=(), name=f"rq-{this_machine().host}", slots=1, has={"gpu": 0})
     broker = Broker(options.address)
     if not clones.has_copied_worker(broker):  # Its journals would be copies of a live worker's.
         recover(broker, options)

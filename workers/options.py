@@ -2,7 +2,7 @@
 
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pitasks.broker.address import Address
@@ -11,6 +11,8 @@ from pitasks.broker.private.embedded import Embedded
 from pitasks.machine import settings
 from pitasks.machine.identity import digest, new_token, remember_machine, this_machine
 from pitasks.machine.liveness import this_boot
+from pitasks.machine.resources import given_resources, memory_kept_free, take_stock
+from pitasks.records.resources import Amounts
 from pitasks.records.version import VERSION
 
 OWN_SLOTS = 256
@@ -28,6 +30,10 @@ class Options:
     # Too short, and a stall loses its tasks; too long, and a vanished machine's tasks look alive for that long.
     lease: float = 30.0
     pass_env: tuple[str, ...] = ()
+    # Resources, beside or in place of those that it detects.
+    has: Amounts = field(default_factory=dict)
+    # With less free memory it starts no task. Too low, and the system kills processes; too high, and memory lies idle.
+    keep_free: int | None = None
     # For the private broker's worker: its lock file, and the process at which its launcher's sandbox began.
     lock: Path | None = None
     sandbox: str | None = None
@@ -42,6 +48,7 @@ class Options:
         remember_machine()
         # With a shared broker, a name that this machine has given up may be another's by now.
         names = [machine.host, machine.first_host] if self.embedded else [machine.host]
+        stock = take_stock(self.has)
         return WorkerPlan(
             name=f"{self.name or machine.host}.{new_token()[:8]}",
             host=machine.host,
@@ -52,12 +59,15 @@ class Options:
             version=VERSION,
             queues=list(dict.fromkeys([machine.queue, *names, *self.queues])),
             own=self.slots or OWN_SLOTS,
-            shell=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
+            shell=stock.amounts["cpu"],
             agent=AGENT_SLOTS,
             one_cap=bool(self.slots),
             lease=self.lease,
             log_dir=str(self.folder("logs")),
             embedded=self.embedded,
+            has=stock.amounts,
+            gpus=stock.gpus,
+            given=list(self.has),
         )
 
     def folder(self, use: str) -> Path:
@@ -67,4 +77,5 @@ class Options:
 
 def private_options() -> Options:
     lock, sandbox = sys.argv[1:]
-    return Options(Address(Embedded(Path(os.environ["PITASKS_DAEMON"])).url), lock=Path(lock), sandbox=sandbox)
+    address = Address(Embedded(Path(os.environ["PITASKS_DAEMON"])).url)
+    return Options(address, has=given_resources(), keep_free=memory_kept_free(), lock=Path(lock), sandbox=sandbox)

@@ -1,4 +1,4 @@
-include('settle')
+include('queues', 'settle')
 even_when_full()
 if is_behind() then return 0 end
 
@@ -24,8 +24,8 @@ local function check(id, status)
     call('ZREM', STRAYS, id)
     if why then
       cancel({id}, why)
-    elseif is_waiting and task.phase == 'queued' and call('ZADD', lane_of(task), rank_of(task), id) == 1 then
-      wake_workers()
+    elseif is_waiting and task.phase == 'queued' and not call('ZSCORE', key_of(lane_of(task), task.queue), id) then
+      join_lane(task)
     end
   end
   if queue and not (is_waiting and task.queue == queue) then call('LREM', RQ_QUEUE .. queue, '0', id) end

@@ -7,14 +7,15 @@ if has[1] and is_behind() and not its.queues[1] then
   if catch_up() then return redis.error_reply('REFUSED many tasks are being stopped; this one starts once that is done') end
 end
 stamp_format()
-call('HSET', WORKER .. its.name, 'plan', plan, 'link', link)
+call('HSET', WORKER .. its.name, 'plan', plan, 'link', link, 'left', 'some')
 call('HINCRBY', WORKER .. its.name, 'beat', '1')
 call('SADD', WORKERS, its.name)
 for _, id in ipairs(has) do
   local task = load(id)
   if task and task.phase == 'queued' then
-    dequeue(task)
-    start(task, its, not task.persistent and 'own')
+    leave_lane(task)
+    call('LREM', RQ_QUEUE .. task.queue, '1', id)
+    start(task, its, not task.persistent and 'own' or nil)
   end
 end
 if call('EXISTS', MAPS) == 1 then

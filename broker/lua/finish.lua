@@ -1,20 +1,18 @@
 include('settle')
 even_when_full()
--- A worker that had a slot to spare is woken for each new task, so nothing can be waiting for this one,
--- unless it was an item, whose end queues the next.
-local had_room = true
+-- A worker that left nothing behind at its last claim is woken for each new task, so none can be waiting for this
+-- room, unless the end of a map's item queues the next.
+local should_claim = call('HGET', WORKER .. worker, 'left') ~= 'none'
 for _, done in ipairs(outcomes) do
   local task = load(done.id)
   if is_run_by(task, worker) then
     local attempt = task.attempt
     attempt.outSize, attempt.errSize, attempt.logInResult = done.out_size, done.err_size, done.log_in_result or nil
-    had_room = had_room and not task.group and attempt.slot and (call('HGET', WORKER .. worker, attempt.slot) or 0) - attempt.slots < 0
+    should_claim = should_claim or task.group
     settle(task, done.reason, done.ending)
     do_chores()
-  else
-    had_room = false
   end
 end
-if had_room or not link then return {} end
+if not (should_claim and link) then return {} end
 include('claim')
 return claim(worker, link) or {}

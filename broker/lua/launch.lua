@@ -1,4 +1,6 @@
 include('fence', 'jobs')
+-- A claim looks at each of them.
+local MOST_LANES = 500
 local task = decode(state)
 
 local function answer(launched, record)
@@ -43,6 +45,11 @@ if is_subagent(task) then
   if root and (root.launches or 1) >= TREE_LAUNCHES then
     return redis.error_reply('REFUSED this tree has used all ' .. whole(TREE_LAUNCHES) .. ' subagent launches; do this work yourself')
   end
+end
+
+if task.needs and call('ZCARD', LANES .. task.queue) >= MOST_LANES and call('EXISTS', key_of(lane_of(task), task.queue)) == 0 then
+  return redis.error_reply('REFUSED the tasks in this queue already have ' .. whole(MOST_LANES)
+    .. ' different needs; round the amounts, so that more are alike')
 end
 
 local blockers, failed = {}, nil

@@ -6,19 +6,27 @@ import msgspec
 import pytest
 
 import pitasks
-from pitasks.broker import fleet, keys, tasks, working
+from pitasks.broker import fleet, keys, queues, tasks, working
 from pitasks.broker.rq_jobs import new_job
 from pitasks.broker.stored import Spec
 from pitasks.broker.tasks import needed_env_files
 from pitasks.broker.working import Finished
 from pitasks.records import limits
 from pitasks.records.results import Ending
-from pitasks.records.states import LANES, STATUS, TRANSITIONS
+from pitasks.records.states import STATUS, TRANSITIONS
 from pitasks.records.version import FORMAT
 from pitasks.tasks import launch, logs
 from pitasks.workers.options import Options
 
-FOR_THE_WHOLE_BROKER = {keys.FORMAT, keys.SEQUENCE, keys.QUEUES, keys.RQ_QUEUES, keys.ENDED_LOGS, keys.ENDED_LOG_BYTES}
+FOR_THE_WHOLE_BROKER = {
+    keys.FORMAT,
+    keys.SEQUENCE,
+    keys.QUEUES,
+    keys.RQ_QUEUES,
+    keys.ENDED_LOGS,
+    keys.ENDED_LOG_BYTES,
+    keys.LANE_TURN,
+}
 
 
 class Hand:
@@ -280,7 +288,7 @@ def test_a_higher_priority_starts_first_and_equals_start_in_launch_order(session
         for priority in (-1, 2, 2, 0)
     )
     order = [high, also_high, first.id, plain, low]
-    assert store.call("ZRANGE", f"{keys.READY}shell-task:{model.state.queue}", 0, -1) == list(map(str.encode, order))
+    assert [place.ahead for place in queues.places(store, order).by_id.values()] == [0, 1, 2, 3, 4]
     assert [state.priority for state in tasks.states(store, order)] == [2, 2, 0, 0, -1]
     for task_id in order:
         assert hand.claim() == [task_id]
@@ -293,7 +301,7 @@ def test_priority_holds_across_lanes_and_full_slots_hold_up_no_other_lane(sessio
     model, hand = first.details(), Hand(store, slots=1)
     agent = submit_like(session, model, id=tasks.new_task_id(subagent=True), kind="subagent", priority=1)
     service = submit_like(session, model, id=tasks.new_task_id(subagent=False), persistent=True, priority=-1)
-    for lane, task_id in zip(LANES, (first.id, agent, service), strict=True):
+    for lane, task_id in zip(("shell-task", "subagent/1/", "persistent/-1/"), (first.id, agent, service), strict=True):
         assert store.call("ZRANGE", f"{keys.READY}{lane}:{model.state.queue}", 0, -1) == [task_id.encode()]
     assert hand.claim() == [agent, service]
     for task_id in (agent, service):

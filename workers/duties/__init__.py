@@ -14,6 +14,7 @@ from pitasks.records.errors import BrokerDown, PitasksError
 from pitasks.schedules.duty import Scheduler
 from pitasks.tasks.leases import LeaseWatch
 from pitasks.workers.duties.disk import DiskKeeper
+from pitasks.workers.duties.gauges import GaugeWatch
 from pitasks.workers.duties.machine import MachineWatch
 from pitasks.workers.duties.private_broker import PrivateBroker
 from pitasks.workers.duties.private_worker import PrivateWorker
@@ -37,6 +38,7 @@ def _by_thread(broker: Broker, service: Service) -> list[list[Duty]]:
         (1, partial(close_dead_sessions, broker)),
         (1, Scheduler(broker)),
         (1, MachineWatch(broker, service)),
+        (1, GaugeWatch(broker, service)),
         (5, lambda: None if service.draining else service.announce()),
     ]
     slow: list[Duty] = [

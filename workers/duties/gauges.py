@@ -12,13 +12,14 @@ from pitasks.workers.service import Service
 from pitasks.workers.worker_log import log
 
 _REPORT_SECONDS = 5
+_MOST_KEPT_FREE = 512 * limits.MIB
 
 
 class GaugeWatch:
     def __init__(self, broker: Broker, service: Service) -> None:
         self._broker, self._service = broker, service
         given = service.options.keep_free
-        self._least = min(total_memory() // 20, limits.MEMORY_KEPT_FREE) if given is None else given
+        self._least = min(total_memory() // 20, _MOST_KEPT_FREE) if given is None else given
         self._is_short, self._enrolment, self._due = False, "", 0.0
 
     def __call__(self) -> None:
@@ -26,9 +27,11 @@ class GaugeWatch:
         is_short = free < self._least
         if (is_short, enrolment) == (self._is_short, self._enrolment) and time.monotonic() < self._due:
             return
-        gauges = fleet.Gauges(round(os.getloadavg()[0], 2), free)
-        if not self._broker.attempt(fleet.report_gauges(worker=self._service.plan.name, gauges=gauges, short=is_short)):
+        report = fleet.report_gauges(worker=self._service.plan.name, load=os.getloadavg()[0], free=free, short=is_short)
+        if not self._broker.attempt(report):
             return
         if is_short != self._is_short:
-            log.warning("%s of memory is free, so it starts %s", format_memory(free), "no task" if is_short else "tasks again")
+            log.warning(
+                "%s of memory is free, so it starts %s", format_memory(free), "no task" if is_short else "tasks again"
+            )
         self._is_short, self._enrolment, self._due = is_short, enrolment, time.monotonic() + _REPORT_SECONDS

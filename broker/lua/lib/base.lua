@@ -31,10 +31,12 @@ local function is_alive(token) return call('EXISTS', RESERVATION .. token) == 1 
 
 local function reserve(token) call('SET', RESERVATION .. token, '', 'PX', RESERVATION_MS) end
 
+local WAKE_UP_MS = '60000'
+
 -- Tokens that agree up to a slash share a list.
 local function wake(token, word)
   local list = WAKE_UPS .. string.match(token, '^[^/]*')
-  if call('RPUSH', list, word) == 1 then call('PEXPIRE', list, '60000') end
+  if call('RPUSH', list, word) == 1 then call('PEXPIRE', list, WAKE_UP_MS) end
 end
 
 local function wake_all(set, word)

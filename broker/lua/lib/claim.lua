@@ -1,14 +1,13 @@
-include('tasks')
--- How a worker takes tasks: which is next, whether it fits, and its start.
+include('queues', 'room')
+-- How a worker takes tasks: which is next, whether it is this worker's to take, and its start.
 local MOST_AT_ONCE = 32
 
-local function start(task, plan, slot)
+local function start(task, plan, slot, gpus)
   move(task, 'claim')
   task.attempt = {worker = plan.name, startedAt = now(), host = plan.host, machine = plan.machine, logDir = plan.logDir}
-  if slot then
-    task.attempt.slot, task.attempt.slots = slot, whole(plan[slot])
-    call('HINCRBY', WORKER .. plan.name, slot, '1')
-  end
+  task.attempt.slot, task.attempt.gpus, task.attempt.number = slot, gpus, task.earlier and #task.earlier + 1
+  if slot then call('HINCRBY', WORKER .. plan.name, slot, '1') end
+  if task.needs then call('SADD', BOOKED .. plan.machine, task.id) end
   local state = encode(task)
   call('HSET', TASK .. task.id, 'state', state)
   call('SADD', ASSIGNED .. plan.name, task.id)
@@ -20,81 +19,113 @@ local function start(task, plan, slot)
   return state
 end
 
--- False if its job has left RQ's queue: a stock RQ worker may be about to run it. See `check_jobs`.
-local function dequeue(task)
-  call('ZREM', lane_of(task), task.id)
-  return call('LREM', RQ_QUEUE .. task.queue, '1', task.id) == 1 and call('HGET', RQ_JOB .. task.id, 'status') == 'queued'
-end
+local function has_room(worker, queue) return worker.free[slot_for(worker.plan, queue, PLAIN)] > 0 end
 
--- Which of a worker's slots a task of this lane and queue uses. A persistent one uses none.
-local function slot_for(plan, queue, lane)
-  if lane == 'persistent' then return nil end
-  if plan.oneCap or queue == plan.queues[1] or queue == plan.host then return 'own' end
-  return lane == 'subagent' and 'agent' or 'shell'
-end
-
--- The first of the lanes' first tasks that fits, so that one kind never waits behind another's full slots.
-local function next_in(queue, fits)
-  local lanes = {}
-  for index, lane in ipairs(LANES) do lanes[index] = READY .. lane .. ':' .. queue end
-  local unseen, best, best_lane = call('EXISTS', unpack(lanes)), nil, nil
-  for index, lane in ipairs(LANES) do
-    if unseen == 0 then break end
-    local first = fits(queue, lane) and call('ZRANGE', lanes[index], '0', '0', 'WITHSCORES')
-    if first and first[1] then
-      unseen = unseen - 1
-      if not best or tonumber(first[2]) < tonumber(best[2]) then best, best_lane = first, lanes[index] end
+-- An order is a function that takes the next task out of its lane, and gives its id, rank, queue and lane, and what it
+-- demands if that may be more than a slot. It leaves out the lanes whose keys are `passed`.
+-- This one is for plain tasks alone, and has the queues take turns.
+local function plain_order(worker, queues, passed)
+  return function()
+    local words, open = {0}, {}
+    for _, queue in ipairs(queues) do
+      local key = key_of(PLAIN, queue)
+      if has_room(worker, queue) and not passed[key] then words[#words + 1], open[#open + 1] = key, queue end
+    end
+    words[1], words[#words + 1] = tostring(#open), 'MIN'
+    local popped = open[1] and call('ZMPOP', unpack(words))
+    for index, queue in ipairs(popped and open or {}) do
+      if words[index + 1] == popped[1] then
+        queues = {unpack(open, index + 1)}
+        queues[#queues + 1] = queue
+        return popped[2][1][1], popped[2][1][2], queue, PLAIN
+      end
     end
   end
-  return best and best[1], best_lane
+end
+
+local function is_for_another(worker, task, lane)
+  local plan = worker.plan
+  -- A private broker's workers differ in whose tasks they can run, and hand them on by that.
+  if worker.draining or (plan.embedded and task.queue == plan.queues[1]) or (worker.busy == 0 and not task.prefers) then return end
+  worker.idle_in = worker.idle_in or {}
+  local names = worker.idle_in[task.queue] or call('SMEMBERS', IDLE_WORKERS .. task.queue)
+  worker.idle_in[task.queue] = names
+  if names[2] or (names[1] and names[1] ~= plan.name) then
+    include('balance')
+    return leaves_to_rivals(worker, task, lane, names)
+  end
+end
+
+-- Lists the worker as idle on the queues that it has room for, and notes what it `left` there for `finish`.
+local function enlist(worker)
+  local plan, is_idle, idle, left = worker.plan, {}, '', worker.is_reserving and 'reserved' or worker.has_passed and 'some'
+  for index, queue in ipairs(plan.queues) do
+    is_idle[index] = not (worker.draining or worker.is_short) and has_room(worker, queue)
+    if is_idle[index] then idle = idle .. queue .. ' ' else left = left or 'some' end
+  end
+  left = left or 'none'
+  if idle == worker.idle and left == worker.left then return end
+  call('HSET', WORKER .. plan.name, 'idle', idle, 'left', left)
+  for index, queue in ipairs(idle ~= worker.idle and plan.queues or {}) do
+    if is_idle[index] then
+      call('SADD', IDLE_WORKERS .. queue, plan.name)
+    elseif call('SREM', IDLE_WORKERS .. queue, plan.name) == 1 then
+      wake_idle(queue)  -- It may have been woken for more than it took.
+    end
+  end
 end
 
 -- Returns the tasks taken, the order to drain, and whether claims are paused.
 -- `link` changes each time the worker reconnects, so a claim left on a dead connection takes nothing.
 local function claim(name, link)
-  local stored_plan, its_link, draining, own, shell, agent =
-    unpack(call('HMGET', WORKER .. name, 'plan', 'link', 'draining', 'own', 'shell', 'agent'))
-  if its_link ~= link then return false end
-  if draining == 'cancel' or call('EXISTS', RQ_SUSPENDED, BACKLOG, UNTIDY) > 0 then return {}, draining, true end
-  local plan, claimed, budget = decode(stored_plan), {}, MOST_AT_ONCE
-  local free = {own = plan.own - (own or 0), shell = plan.shell - (shell or 0), agent = plan.agent - (agent or 0)}
-  local next_task = next_in
-  if draining then
-    include('draining')
-    next_task = children_of(name)
+  local worker = worker_named(name)
+  if not worker or worker.link ~= link then return false end
+  local plan, claimed, passed = worker.plan, {}, {}
+  -- The first turn goes round, or a busy queue would take every slot that comes free.
+  local queues, unusual = {}, {RQ_SUSPENDED, BACKLOG, UNTIDY, BOOKED .. plan.machine}
+  for index, queue in ipairs(plan.queues) do
+    queues[(index + now()) % #plan.queues + 1], unusual[#unusual + 1] = queue, LANES .. queue
+  end
+  local is_plain = not worker.draining and call('EXISTS', unpack(unusual)) == 0
+  if not is_plain and call('EXISTS', RQ_SUSPENDED, BACKLOG, UNTIDY) > 0 then return claimed, worker.draining, true end
+
+  local next_task, on_start
+  if worker.draining == 'cancel' or worker.is_short then
+    next_task = function() end
+  elseif is_plain then
+    next_task = plain_order(worker, queues, passed)
+  else
+    include('lanes', 'draining')
+    count_bookings(worker)
+    next_task, on_start = (worker.draining and draining_order or lane_order)(worker, queues, passed)
   end
 
-  local function fits(queue, lane)
-    local slot = slot_for(plan, queue, lane)
-    return not slot or free[slot] > 0
-  end
-
-  local function take(id, lane)
+  local function take(id, rank, queue, lane, demand)
     local state, spec, env = unpack(call('HMGET', TASK .. id, 'state', 'spec', 'env'))
     local task = state and decode(state)
-    if not (task and task.phase == 'queued') then return call('ZREM', lane, id) end
-    if not dequeue(task) then return call('ZADD', STRAYS, 'NX', now(), id) end
-    local slot = slot_for(plan, task.queue, task.persistent and 'persistent' or task.kind)
-    if slot then free[slot] = free[slot] - 1 end
-    claimed[#claimed + 1] = {start(task, plan, slot), spec, env}
+    if not (task and task.phase == 'queued') then return end
+    if is_for_another(worker, task, lane) then
+      passed[key_of(lane, queue)], worker.has_passed = true, true
+      return call('ZADD', key_of(lane, queue), rank, id)
+    end
+    -- Its job has left RQ's queue: a stock RQ worker may be about to run it. See `check_jobs`.
+    if call('LREM', RQ_QUEUE .. queue, '1', id) == 0 then return call('ZADD', STRAYS, 'NX', now(), id) end
+    local slot = not demand and slot_for(plan, queue, PLAIN) or nil
+    demand = demand or {{counter = slot, amount = 1}, slot = slot, weight = 1}
+    for _, part in ipairs(demand) do worker.free[part.counter] = worker.free[part.counter] - part.amount end
+    worker.busy = worker.busy + demand.weight
+    local gpus = demand.gpus and {}
+    for index = 1, demand.gpus or 0 do gpus[index] = table.remove(worker.gpus, 1) end
+    if on_start then on_start(queue, lane) end
+    claimed[#claimed + 1] = {start(task, plan, demand.slot, gpus), spec, env}
   end
 
-  -- The first turn goes round, or a busy queue would take every slot that comes free.
-  local queues = {}
-  for index, queue in ipairs(plan.queues) do queues[(index + now()) % #plan.queues + 1] = queue end
-  while queues[1] and budget > 0 do
-    local still_busy = {}
-    for _, queue in ipairs(queues) do
-      local id, lane = next_task(queue, fits)
-      if id then
-        take(id, lane)
-        still_busy[#still_busy + 1], budget = queue, budget - 1
-      elseif fits(queue, 'shell-task') or fits(queue, 'subagent') then
-        call('SADD', IDLE_WORKERS .. queue, name)
-      end
-    end
-    queues = still_busy
+  for count = 1, MOST_AT_ONCE do
+    local id, rank, queue, lane, demand = next_task()
+    if not id then break end
+    take(id, rank, queue, lane, demand)
+    if count == MOST_AT_ONCE then wake(name, '') end
   end
-  if budget <= 0 then wake(name, '') end
-  return claimed, draining
+  enlist(worker)
+  return claimed, worker.draining
 end

@@ -1,29 +1,33 @@
-include('tasks')
+include('resources')
 local MOST_CHILDREN_SEEN = 1000
 
 -- What a draining worker still takes, since its tasks might otherwise wait for ever: their children, and any other
--- task that they wait for. Returns a function like `next_in` for these.
-local function children_of(name)
-  local by_queue, seen = {}, 0
-  for _, parent in ipairs(call('SMEMBERS', ASSIGNED .. name)) do
+-- task that they wait for. Like `plain_order` in claim.lua.
+local function draining_order(worker, queues)
+  local serves, children, seen = {}, {}, 0
+  for _, queue in ipairs(queues) do serves[queue] = true end
+  for _, parent in ipairs(call('SMEMBERS', ASSIGNED .. worker.plan.name)) do
     for _, set in ipairs({CHILDREN, AWAITED}) do
       local ids = call('SMEMBERS', set .. parent)
       -- Of a great many, each claim sees a different part.
       local count = math.min(#ids, math.max(MOST_CHILDREN_SEEN - seen, 1))
       for index = 1, count do
         local child = load(ids[(index + now()) % #ids + 1])
-        if child and child.phase == 'queued' and (set == CHILDREN or child.waiters) then
-          by_queue[child.queue] = by_queue[child.queue] or {}
-          table.insert(by_queue[child.queue], child)
+        if child and child.phase == 'queued' and serves[child.queue] and (set == CHILDREN or child.waiters) then
+          children[#children + 1] = child
         end
       end
       seen = seen + count
     end
   end
-  return function(queue, fits)
-    local child = by_queue[queue] and table.remove(by_queue[queue])
-    if child and (child.persistent or fits(queue, 'shell-task') or fits(queue, 'subagent')) then
-      return child.id, lane_of(child)
+  return function()
+    while children[1] do
+      local child = table.remove(children)
+      local demand = demand_of(worker.plan, child.queue, lane_of(child))
+      if demand and not shortfall(worker, demand) then
+        leave_lane(child)
+        return child.id, nil, child.queue, lane_of(child), demand
+      end
     end
   end
 end

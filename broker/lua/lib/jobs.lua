@@ -1,4 +1,4 @@
-include('tasks')
+include('queues')
 
 local function create_job(task, job)
   call('HSET', RQ_JOB .. task.id, 'data', job.data, 'origin', RQ_PREFIX .. task.queue, 'description', task.name or '',

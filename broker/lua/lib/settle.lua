@@ -18,11 +18,8 @@ function acts.release(ids)
       if dependent.blockers == 0 and dependent.map then
         add_chore('open', {id})
       elseif dependent.blockers == 0 then
-        move(dependent, 'release')
-        call('SREM', BLOCKED, id)
-        if call('HGET', RQ_JOB .. id, 'status') == 'deferred' then set_job_status(dependent, 'queued') end
-        enqueue(dependent)
-        publish(dependent)
+        include('queues')
+        unblock(dependent)
       end
       save(dependent)
     end
@@ -75,11 +72,13 @@ local function leave_its_place(task, reason)
     call('SREM', BLOCKED, task.id)
   elseif task.phase == 'queued' then
     strike_out(RQ_QUEUE .. task.queue, task.id)
-    call('ZREM', lane_of(task), task.id)
+    include('queues')
+    leave_lane(task)
   elseif task.phase == 'mapping' then
     job_status = reason == 'completed' and 'finished' or reason == 'failed' and 'failed' or 'stopped'
   else
     call('SREM', ASSIGNED .. task.attempt.worker, task.id)
+    if task.needs then call('SREM', BOOKED .. task.attempt.machine, task.id) end
     if task.children then call('UNLINK', AWAITED .. task.id) else count_slot(task, '-1') end
     call('ZREM', RQ_STARTED .. task.queue, task.id .. ':' .. task.attempt.worker)
     job_status = reason == 'completed' and 'finished' or OUTCOME_KIND[reason] == 'aborted' and 'stopped' or 'failed'

@@ -75,21 +75,6 @@ end
 
 local function is_behind() return call('EXISTS', BACKLOG, UNTIDY) > 0 end
 
-local function lane_of(task) return READY .. (task.persistent and 'persistent' or task.kind) .. ':' .. task.queue end
-
--- The lowest rank starts first.
-local function rank_of(task) return task.priority and whole(task.seq - task.priority * PRIORITY_STEP) or task.seq end
-
-local function enqueue(task)
-  if call('RPUSH', RQ_QUEUE .. task.queue, task.id) == 1 then
-    call('SADD', RQ_QUEUES, RQ_QUEUE .. task.queue)
-    call('SADD', QUEUES, task.queue)
-  end
-  call('ZADD', lane_of(task), rank_of(task), task.id)
-  if task.persistent then wake_workers() end
-  wake_all(IDLE_WORKERS .. task.queue, '')
-end
-
 -- A job that someone has deleted is not brought back.
 local function set_job_status(task, status)
   if call('HSET', RQ_JOB .. task.id, 'status', status) == 1 then call('DEL', RQ_JOB .. task.id) end
@@ -99,7 +84,7 @@ end
 local function count_slot(task, change)
   local attempt = task.attempt
   local name = attempt.claimedBy or attempt.worker
-  if not attempt.slot or call('EXISTS', WORKER .. name) == 0 then return end
+  if not attempt.slot or (attempt.claimedBy and call('EXISTS', WORKER .. name) == 0) then return end
   local used = call('HINCRBY', WORKER .. name, attempt.slot, change)
   if attempt.claimedBy then
     -- A worker that was given up for lost, and came back, counts from nothing.
