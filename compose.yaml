@@ -18,11 +18,11 @@ services:
       # The least that pitasks needs.
       RULES: >-
         ~pitasks:* ~pi-async-tasks/* ~rq:job:* ~rq:worker:* ~rq:*:pitasks.* ~rq:queues ~rq:workers ~rq:suspended
-        +acl|dryrun +eval +evalsha +info +ping +select +time +del +exists +expire +persist +pexpire +pttl +rename +scan +unlink
-        +decrby +get +getex +incr +incrby +mget +set
+        +acl|dryrun +eval +evalsha +info +ping +select +time +copy +del +exists +expire +persist +pexpire +pttl +rename +scan +unlink
+        +decrby +get +getex +getrange +incr +incrby +mget +set
         +hdel +hexists +hget +hgetall +hincrby +hincrbyfloat +hkeys +hlen +hmget +hset +hsetnx +hvals
-        +blmpop +llen +lmpop +lpop +lpos +lrange +lrem +ltrim +rpush +sadd +scard +sismember +smembers +srem
-        +zadd +zcard +zrange +zrangebyscore +zrem +zremrangebyscore +zscan +zscore
+        +blmpop +llen +lmpop +lpop +lpos +lrange +lrem +ltrim +rpush +sadd +scard +sismember +smembers +srandmember +srem
+        +zadd +zcard +zincrby +zmpop +zpopmin +zrange +zrangebyscore +zrank +zrem +zremrangebyscore +zscan +zscore
         +xack +xadd +xclaim +xdel +xgroup|create +xgroup|delconsumer +xinfo|consumers +xpending +xrange
         +xreadgroup +xtrim
     # The settings go in on stdin, so that the password is in no command line.

@@ -42,7 +42,7 @@ end
 local function count_bookings(worker)
   if worker.kept then return end
   local plan, free, kept, taken, is_given = worker.plan, worker.free, {}, {}, {}
-  for name, total in pairs(plan.has) do free[counter_of(name)] = total end
+  for name, total in pairs(plan.has) do free[counter_of(name)] = free[counter_of(name)] or total end
   for _, name in ipairs(plan.given) do is_given[name] = true end
   for _, id in ipairs(call('SMEMBERS', BOOKED .. plan.machine)) do
     local task = load(id) or {}
