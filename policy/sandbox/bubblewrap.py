@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 from pitasks.policy.sandbox import paths, seccomp
 from pitasks.policy.sandbox.layout import Access, Additions, Layout
@@ -16,6 +17,7 @@ SYSTEM_FOLDERS = ("/usr/bin", "/bin", "/usr/local/bin", "/run/current-system/sw/
 _PACKAGES = {"bwrap": "bubblewrap", "setsid": "util-linux"}
 
 
+@cache
 def system_program(name: str) -> str:
     if found := shutil.which(name, path=":".join(SYSTEM_FOLDERS)):
         return os.path.realpath(found) if name == "bwrap" else found

@@ -1,6 +1,7 @@
 """What no sandbox shows: the ways to pitasks' broker, and to other programs that would act for a task."""
 
 import os
+import re
 import sys
 from collections.abc import Mapping
 from urllib.parse import quote, quote_plus
@@ -54,8 +55,5 @@ def without_credentials(environment: dict[bytes, bytes], address: Address) -> di
     spellings = {password, quote(password), quote(password, safe=""), quote_plus(password)}
     marks = [os.fsencode(mark) for one in spellings for mark in (f":{one}@", f"password={one}")]
     marks.append(os.fsencode(address.url))
-    return {
-        name: value
-        for name, value in environment.items()
-        if value != os.fsencode(password) and not any(mark in value for mark in marks)
-    }
+    bare, holds_one = os.fsencode(password), re.compile(b"|".join(map(re.escape, marks))).search
+    return {name: value for name, value in environment.items() if value != bare and not holds_one(value)}

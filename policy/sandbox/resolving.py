@@ -61,21 +61,23 @@ def _localise(sandbox: Sandbox, home: str, move: Move | None) -> Sandbox:
         given = [paths.absolute(pattern, home) for pattern in patterns]
         return _unique(given, map(paths.real, given))
 
-    writable = [paths.absolute(path, home) for path in sandbox.writable]
+    writable, readable = (
+        [paths.follow(paths.absolute(path, home)) for path in given] for given in (sandbox.writable, sandbox.readable)
+    )
+    reals = [real for real, _ in writable]
     local = replace(
         sandbox,
-        writable=_real_folders(writable, writable),
-        readable=_real_folders([paths.absolute(path, home) for path in sandbox.readable], writable),
+        writable=_real_folders(writable, reals),
+        readable=_real_folders(readable, reals),
         read_only=both_spellings(sandbox.read_only),
         unreadable=both_spellings(sandbox.unreadable),
     )
     return _in_copy(local, move) if move else local
 
 
-def _real_folders(given: list[str], writable: list[str]) -> tuple[str, ...]:
+def _real_folders(found: Iterable[tuple[str, list[str]]], writable: list[str]) -> tuple[str, ...]:
     """A link that an earlier task could have planted is not followed, or it would make any folder writable."""
-    found, reals = map(paths.follow, given), [paths.follow(path)[0] for path in writable]
-    return _unique(real for real, links in found if not any(is_within_any(link, reals) for link in links))
+    return _unique(real for real, links in found if not any(is_within_any(link, writable) for link in links))
 
 
 def _in_copy(sandbox: Sandbox, move: Move) -> Sandbox:

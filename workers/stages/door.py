@@ -69,7 +69,7 @@ async def door(run: RunContext) -> AsyncIterator[None]:
                 worker.loop.remove_reader(listener.descriptor)
     finally:
         grant.is_revoked = True
-        shutil.rmtree(folder, ignore_errors=True)
+        worker.loop.run_in_executor(None, shutil.rmtree, folder, True)  # Removing a folder can wait on the disk.
         for session in list(grant.sessions):
             worker.contact.send(sessions.closing(session, f"the task {run.id} that opened its session ended"))
 
