@@ -1,0 +1,122 @@
+"""What `map` and `rerun` share: a map's own options, and staying with one until it ends."""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import click
+
+from pitasks.broker import tasks
+from pitasks.cli.attached import StopOnSignal
+from pitasks.cli.common import FAILED
+from pitasks.cli.printing import is_terminal, note, print_json
+from pitasks.cli.results import as_placed, progress_bar
+from pitasks.cli.stalls import explaining_stalls
+from pitasks.records.durations import format_duration
+from pitasks.records.errors import PitasksError
+from pitasks.records.items import Tally
+from pitasks.records.results import Result
+from pitasks.relay.messages import headline
+from pitasks.task import Task
+from pitasks.tasks import items, logs
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def pace_options(function: F) -> F:
+    jobs = click.option("--jobs", "-j", type=int, metavar="N", help="Items at once. Default: one per CPU of each worker.")
+    return jobs(click.option("--max-fails", type=int, metavar="N", help="Stop once N items have failed.")(function))
+
+
+def stay_with_map(start: Callable[[], Task], *, json: bool) -> int:
+    """Launches it, passes on each item's output as that item ends, and returns the code to exit with."""
+    stopper = StopOnSignal()
+    task = start()
+    stopper.watch(task)
+    try:
+        with explaining_stalls(task.session.broker, [task.id]), task.session.waiting_for([task.id], "take-ready") as waiting:
+            waiting.reserve()
+            is_whole = json or _pass_output_on(task, stopper)
+            result = as_placed(waiting, next(waiting.results()))
+            if json:
+                print_json(result)
+            if stopper.signal != signal.SIGPIPE:
+                _sum_up(result)
+            waiting.close([result])
+    except PitasksError as error:
+        raise PitasksError(f"lost sight of {task.id}, which was not stopped: {error}") from error
+    if stopper.signal and not result.ok:
+        return 128 + stopper.signal
+    return FAILED if not is_whole else result.exit_status if result.outcome else 0
+
+
+def _pass_output_on(task: Task, stopper: StopOnSignal) -> bool:
+    """False if a program that reads our stdout did not get all of the items'."""
+    broker, line, is_whole = task.session.broker, _ProgressLine(), True
+    details = tasks.look_at(broker, task.id)
+    try:
+        for whole, ended in items.rounds(broker, details, goes_on=lambda now: not now.state.ready, only_with_output=True):
+            for item in ended:
+                line.clear()
+                is_whole &= _write(f"{task.id}.{item.state.item}", logs.ended_chunks(broker, item))
+            sys.stdout.flush()
+            line.draw(whole.result.items)
+    except BrokenPipeError:  # As in `| head`.
+        stopper.signal = signal.SIGPIPE
+        stopper.stop()
+    finally:
+        line.clear()
+    return is_whole
+
+
+def _write(label: str, chunks: Iterable[logs.Chunk]) -> bool:
+    is_whole, last = True, b"\n"
+    for chunk in chunks:
+        if chunk.dropped:
+            sys.stdout.flush()
+            note(f"{chunk.dropped:,} bytes of the std{chunk.channel} of {label} were dropped here; send it to a file")
+            is_whole &= chunk.channel == "err" or is_terminal()
+        if chunk.channel == "err":
+            sys.stdout.flush()
+            click.echo(chunk.data, nl=False, err=True)
+        else:
+            sys.stdout.buffer.write(chunk.data)
+        last = chunk.data or last
+    if not last.endswith(b"\n") and is_terminal():  # The progress line would be drawn over it.
+        sys.stdout.buffer.write(b"\n")
+    return is_whole
+
+
+class _ProgressLine:
+    """The last line of a terminal's stderr."""
+
+    def __init__(self) -> None:
+        # Another program of a pipeline may be writing to the same terminal.
+        self._is_wanted = sys.stderr.isatty() and (is_terminal() or os.path.isfile("/dev/fd/1"))
+        self._began, self._is_drawn = time.monotonic(), False
+
+    def draw(self, tally: Tally | None) -> None:
+        if self._is_wanted and tally and tally.total:
+            ended, waited = tally.completed + tally.failed, format_duration(int(time.monotonic() - self._began))
+            failed = f", {tally.failed:,} failed" * bool(tally.failed)
+            text = f"{progress_bar(ended, tally.total)} {ended:,} of {tally.total:,} ended{failed}, after {waited}"
+            click.echo(f"\r\x1b[?7l{text}\x1b[K\x1b[?7h", nl=False, err=True, color=True)  # It must not wrap.
+            self._is_drawn = True
+
+    def clear(self) -> None:
+        if self._is_drawn:
+            click.echo("\r\x1b[K", nl=False, err=True, color=True)
+            self._is_drawn = False
+
+
+def _sum_up(result: Result) -> None:
+    if not result.outcome:
+        return note(f"{result.id} is ready, and runs on")
+    if not result.ok or sys.stderr.isatty():
+        note(headline(result))
+    if result.items and not result.ok:
+        click.echo(result.items.report(result.id, with_output=False), nl=False, err=True)
+        note(f"`pitasks rerun {result.id} --failed` runs the items that did not complete")
