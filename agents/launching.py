@@ -81,7 +81,7 @@ def prepare(
     if decision.mode == "skip":
         raise Skipped(decision.note or "")
     plan = _plan(Step(agent, prompt), options, parent, decision.sidecar, project)
-    return _work(plan), _task_options(plan, options)
+    return _work(plan, options), _task_options(plan, options)
 
 
 def resume(session: LaunchContext, task_id: str, prompt: str, options: AgentOptions) -> Launched:
@@ -183,7 +183,7 @@ def _task_options(plan: Plan, options: AgentOptions) -> RunOptions:
 def _launch(session: LaunchContext, plan: Plan, options: AgentOptions) -> Launched:
     common = _task_options(plan, options)
     if not _saves(plan, options):
-        return launch.start(session, _work(plan), common)
+        return launch.start(session, _work(plan, options), common)
     cwd = _directory(options)
     plan.saved = True
     plan.conversation = child_sessions.persistent_id(plan.agent, os.path.realpath(cwd), session.caller.session)
@@ -191,7 +191,7 @@ def _launch(session: LaunchContext, plan: Plan, options: AgentOptions) -> Launch
         plan.fresh = child_sessions.starts_fresh(plan.agent, review_state(session))
     if not plan.fresh:
         common["on"] = store.holder(session.broker, plan.conversation) or common.get("on")
-    launched = launch.start(session, _work(plan), common)
+    launched = launch.start(session, _work(plan, options), common)
     kept = {name: getattr(plan, name) for name in ("agent", "runner", "provider", "model", "permissions", "max_cost")}
     kept |= {"sandbox": options.get("sandbox"), "network": options.get("network")}
     how = store.Resumable(session=session.caller.session, cwd=os.fsencode(cwd), **kept)
@@ -207,7 +207,7 @@ def _saves(plan: Plan, options: AgentOptions) -> bool:
     return not cause and bool(options.get("persist_session") or child_sessions.is_reviewer(plan.agent))
 
 
-def _work(plan: Plan) -> launch.Subagent:
+def _work(plan: Plan, options: AgentOptions) -> launch.Subagent:
     return launch.Subagent(
-        plan.agent, plan.prompt, encode_plan(plan), plan.max_cost, steerable=plan.runner != "command"
+        plan.agent, plan.prompt, encode_plan(plan), plan.max_cost, steerable=plan.runner != "command", options=options
     )

@@ -1,5 +1,6 @@
 """Maps in the broker: their items' text, and the items that have ended. See lua/lib/maps.lua."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, cast
 
@@ -22,8 +23,8 @@ class Ended(NamedTuple):
 
 
 def item_id(map_id: str, number: int) -> str:
-    """Items count from 1."""
-    return f"{map_id[:7]}{(int(map_id[7:], 16) + number) % 2**32:08x}"
+    """Items count from 1. A digest, so that no launcher can pick a map's id to give an item that of another task."""
+    return "b" + hashlib.sha1(f"{map_id}.{number}".encode(), usedforsecurity=False).hexdigest()[:14]
 
 
 def packed(items: Iterable[bytes]) -> bytes:
@@ -50,8 +51,3 @@ def ended_pages(broker: Broker, map_id: str, start: int = 0) -> Iterator[list[En
         if len(entries) < _PAGE:
             return
         start += _PAGE
-
-
-def unfinished(broker: Broker, map_id: str) -> list[str]:
-    """The ids of its items that are queued or running."""
-    return broker.run(command(list[str], "SMEMBERS", keys.GROUP + map_id))

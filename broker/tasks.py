@@ -83,8 +83,8 @@ def emit(*, id: str, role: str, message: str, envelope: bytes, asker: str | None
     """Sends a running task's `ready` event, `watch` event or `ping`. False while its last watch event still waits."""
 
 
-def new_task_id(*, subagent: bool) -> str:
-    return ("a" if subagent else "b") + new_token()
+def new_task_id(*, subagent: bool, is_map: bool = False) -> str:
+    return ("a" if subagent else "m" if is_map else "b") + new_token()
 
 
 def look(broker: Broker, ids: Sequence[str]) -> list[Details | None]:

@@ -23,7 +23,9 @@ def numbers(given: str) -> range:
     found = _RANGE.fullmatch(given.strip())
     first, last, step = map(int, found.groups("1")) if found else (0, 0, 0)
     if not step or last < first:
-        raise BadInput(f"bad range {given[:40]!r}", "write the first and last numbers, as in 1-200, or 0-100:5 for every fifth")
+        raise BadInput(
+            f"bad range {given[:40]!r}", "write the first and last numbers, as in 1-200, or 0-100:5 for every fifth"
+        )
     return range(first, last + 1, step)
 
 
@@ -33,7 +35,9 @@ def from_stdin(*, null: bool) -> Iterator[bytes]:
         raise BadInput("a map has nothing to run over", "pipe its items in, one a line, or give --range or --shards")
     data = sys.stdin.buffer.read(_MOST_READ + 1)
     is_cut = len(data) > _MOST_READ
-    for found in re.finditer(rb"[^\0]+", data) if null else re.finditer(rb"[^\r\n]+", data if is_cut else _as_utf8(data)):
+    for found in (
+        re.finditer(rb"[^\0]+", data) if null else re.finditer(rb"[^\r\n]+", data if is_cut else _as_utf8(data))
+    ):
         if null or not found[0].isspace():
             yield found[0]
     if is_cut:

@@ -60,13 +60,13 @@ wait_option = click.option("--wait", is_flag=True, help="Print its output and ex
 def launch(start: Callable[[], Task], *, wait: bool, json: bool, stdin: bool = False) -> None:
     """Calls `start`, then prints the id or the record, or with `wait` stays with the task and exits as it does."""
 
-    def start_and_warn() -> Task:
-        task = start()
-        if notice := task.notice:
-            note(f"{task.id} is {notice}")
-        return task
-
     if wait:
-        click.get_current_context().exit(stay_with(start_and_warn, json=json, stdin=stdin))
-    task = start_and_warn()
+        click.get_current_context().exit(stay_with(lambda: with_notice(start()), json=json, stdin=stdin))
+    task = with_notice(start())
     print_json(task.record) if json else say(task.id)
+
+
+def with_notice(task: Task) -> Task:
+    if notice := task.notice:
+        note(f"{task.id} is {notice}")
+    return task

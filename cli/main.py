@@ -15,6 +15,8 @@ from pitasks.records.version import VERSION
 SECTIONS = {
     "Launch": {
         "run": "Launch a shell command, and print its id.",
+        "map": "Launch a command for each of many items, as one task.",
+        "rerun": "Launch a task again, or only what failed.",
         "agent": "Launch a subagent, and print its id.",
         "agents": "List the agent definitions, and files that did not load.",
     },

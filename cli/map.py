@@ -1,15 +1,18 @@
 import os
-from typing import Any
+from typing import Any, cast
 
 import click
 
 from pitasks.cli import items
 from pitasks.cli.joining import join_session
-from pitasks.cli.launching import launch, launch_options
-from pitasks.cli.mapping import pace_options, stay_with_map
+from pitasks.cli.launching import launch_options
+from pitasks.cli.mapping import launch_map, pace_options
+from pitasks.cli.printing import note
 from pitasks.cli.run import RunVerb
-from pitasks.task import Task
-from pitasks.tasks.options import FOR_COMMANDS
+from pitasks.task import Map
+from pitasks.tasks import launch
+from pitasks.tasks.mapping import mapped
+from pitasks.tasks.options import FOR_COMMANDS, RunOptions
 
 
 @click.command(
@@ -44,4 +47,11 @@ def command(
     options["split"] = wait and not json and not os.path.sameopenfile(1, 2)
     # Read before the launch, which takes Ctrl-C for itself.
     prepared = mapped(work, given, shards=shards, jobs=options.pop("jobs"), max_fails=options.pop("max_fails"))
-    launch(lambda: session.start(prepared, options), wait=wait, json=json, stay=stay_with_map)
+    if not prepared.plan.total:
+        note("stdin has no items, so nothing is run")
+
+    def start() -> Map:
+        record, is_served = launch.start(session, prepared, cast(RunOptions, options))
+        return Map(session, record.id, record, is_served)
+
+    launch_map(start, wait=wait, json=json)

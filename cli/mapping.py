@@ -12,6 +12,7 @@ import click
 from pitasks.broker import tasks
 from pitasks.cli.attached import StopOnSignal
 from pitasks.cli.common import FAILED
+from pitasks.cli.launching import launch, with_notice
 from pitasks.cli.printing import is_terminal, note, print_json
 from pitasks.cli.results import as_placed, progress_bar
 from pitasks.cli.stalls import explaining_stalls
@@ -27,17 +28,28 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def pace_options(function: F) -> F:
-    jobs = click.option("--jobs", "-j", type=int, metavar="N", help="Items at once. Default: one per CPU of each worker.")
+    jobs = click.option(
+        "--jobs", "-j", type=int, metavar="N", help="Items at once. Default: one per CPU of each worker."
+    )
     return jobs(click.option("--max-fails", type=int, metavar="N", help="Stop once N items have failed.")(function))
 
 
-def stay_with_map(start: Callable[[], Task], *, json: bool) -> int:
+def launch_map(start: Callable[[], Task], *, wait: bool, json: bool) -> None:
+    if wait:
+        click.get_current_context().exit(_stay_with(lambda: with_notice(start()), json=json))
+    launch(start, wait=False, json=json)
+
+
+def _stay_with(start: Callable[[], Task], *, json: bool) -> int:
     """Launches it, passes on each item's output as that item ends, and returns the code to exit with."""
     stopper = StopOnSignal()
     task = start()
     stopper.watch(task)
     try:
-        with explaining_stalls(task.session.broker, [task.id]), task.session.waiting_for([task.id], "take-ready") as waiting:
+        with (
+            explaining_stalls(task.session.broker, [task.id]),
+            task.session.waiting_for([task.id], "take-ready") as waiting,
+        ):
             waiting.reserve()
             is_whole = json or _pass_output_on(task, stopper)
             result = as_placed(waiting, next(waiting.results()))
@@ -58,7 +70,9 @@ def _pass_output_on(task: Task, stopper: StopOnSignal) -> bool:
     broker, line, is_whole = task.session.broker, _ProgressLine(), True
     details = tasks.look_at(broker, task.id)
     try:
-        for whole, ended in items.rounds(broker, details, goes_on=lambda now: not now.state.ready, only_with_output=True):
+        for whole, ended in items.rounds(
+            broker, details, goes_on=lambda now: not now.state.ready, only_with_output=True
+        ):
             for item in ended:
                 line.clear()
                 is_whole &= _write(f"{task.id}.{item.state.item}", logs.ended_chunks(broker, item))

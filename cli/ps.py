@@ -19,6 +19,7 @@ from pitasks.records import limits
 from pitasks.records.errors import BrokerDown
 from pitasks.records.results import Kind, Record, as_json
 from pitasks.records.states import OutcomeKind, Reason
+from pitasks.tasks import items
 
 _STATES = list(dict.fromkeys(["queued", "running", *get_args(Reason), *get_args(OutcomeKind), "completing"]))
 _STATE_HELP = f"Only these: {', '.join(_STATES)}. Repeatable."
@@ -38,6 +39,7 @@ class Listed(NamedTuple):
 @click.option("--state", "states", multiple=True, type=Choice(_STATES), metavar="STATE", help=_STATE_HELP)
 @click.option("--kind", type=Choice(get_args(Kind)), help="Only this kind.")
 @click.option("--queue", help="Only this queue, as --on names it.")
+@click.option("--map", "map_id", metavar="ID", help="List this map's items, in their order.")
 def command(
     whole_history: bool,
     all_sessions: bool,
@@ -45,6 +47,7 @@ def command(
     states: tuple[str, ...],
     kind: str | None,
     queue: str | None,
+    map_id: str | None,
     json: bool,
 ) -> None:
     """List tasks, in launch order. This only looks.
@@ -65,6 +68,8 @@ def command(
     older = Older(session.broker)
 
     def read() -> list[Listed]:
+        if map_id:
+            return [Listed(item) for item in items.in_order(session.broker, session.task(map_id).id) if is_wanted(item)]
         if all_sessions:
             rows = _everyones(session.broker, whole_history)
         else:
@@ -79,7 +84,7 @@ def command(
         print_json([as_json(row.record) | ({"session": row.session} if all_sessions else {}) for row in rows])
     else:
         print_table(*_columns(rows), empty="No tasks match." if is_filtered else "No tasks.")
-        if is_terminal() and not (whole_history or is_filtered) and _with_full_lists(rows):
+        if is_terminal() and not (whole_history or is_filtered or map_id) and _with_full_lists(rows):
             note("older tasks have left the list; --all shows them")
     note_unserved(session.broker, (row.record for row in rows))
 

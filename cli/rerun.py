@@ -7,7 +7,7 @@ import click
 from pitasks.cli.common import verb
 from pitasks.cli.joining import join_session, task_argument
 from pitasks.cli.launching import launch, launch_options, wait_option
-from pitasks.cli.mapping import pace_options, stay_with_map
+from pitasks.cli.mapping import launch_map, pace_options
 from pitasks.cli.printing import note, print_json, safe, say
 from pitasks.task import launch_again
 from pitasks.tasks.launch import Mapped
@@ -39,5 +39,5 @@ def command(task_id: str, failed: bool, wait: bool, json: bool, **changes: Any) 
     if wait and rerun.earlier.result.kind == "shell-task":
         rerun.options["split"] = not json and not os.path.sameopenfile(1, 2)
     if isinstance(rerun.work, Mapped):
-        return launch(lambda: launch_again(session, rerun), wait=wait, json=json, stay=stay_with_map)
+        return launch_map(lambda: launch_again(session, rerun), wait=wait, json=json)
     launch(lambda: launch_again(session, rerun), wait=wait, json=json, stdin=bool(rerun.options.get("stdin")))

@@ -15,11 +15,17 @@ from pitasks.relay.messages import headline, result_text, shown_output
 from pitasks.relay.waiting import Waiting
 
 T = TypeVar("T")
+_BAR_WIDTH = 24
 _COLOURS = {"queued": "yellow", "running": "cyan", "completed": "green", "killed": "magenta", "cancelled": "magenta"}
 
 
 def state_cell(record: Record) -> Styled:
     return Styled(record.state, _COLOURS.get(record.state, "red"))
+
+
+def progress_bar(done: int, total: int) -> str:
+    filled = _BAR_WIDTH * done // total
+    return click.style("━" * filled, fg="green") + click.style("─" * (_BAR_WIDTH - filled), dim=True)
 
 
 def run_time(record: Record) -> str | None:

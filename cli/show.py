@@ -30,12 +30,14 @@ def _fields(details: Details) -> list[tuple[str, object]]:
     delivery = "not sent to the session" if not result.delivers else "unread" * (result.status == "completing")
     return [
         ("id", result.id),
-        ("name", None if result.name in (about.command, result.agent) else result.name),
+        ("item" if state.group else "name", None if result.name in (about.command, result.agent) else result.name),
         ("agent", result.agent),
         ("prompt" if result.agent else "command", about.command),
         ("state", state_cell(result)._replace(text=_state(details))),
+        ("items", result.items),
+        ("item of", state.group and f"{state.group}, number {state.item}"),
         ("stopped", result.kill_origin and KILL_LABEL[result.kill_origin]),
-        ("exit code", result.exit_code),
+        ("exit code", None if state.map else result.exit_code),
         ("signal", result.signal),
         ("error", result.error),
         ("note", result.note),

@@ -11,14 +11,21 @@ from pitasks.cli.joining import is_switched_off, join_session, task_arguments
 from pitasks.cli.live import live
 from pitasks.cli.pings import rounds_noting_pings
 from pitasks.cli.printing import is_terminal, note, print_json, table
-from pitasks.cli.results import as_placed, note_unserved, print_result, print_then_acknowledge, run_time, state_cell
+from pitasks.cli.results import (
+    as_placed,
+    note_unserved,
+    print_result,
+    print_then_acknowledge,
+    progress_bar,
+    run_time,
+    state_cell,
+)
 from pitasks.cli.stalls import explaining_stalls
 from pitasks.records.durations import format_duration, parse_duration
 from pitasks.records.results import Record, Result
 from pitasks.relay.waiting import Waiting
 
 Rounds = Iterator[list[Result]]
-_BAR_WIDTH = 24
 _MOST_ROWS = 10
 
 
@@ -89,14 +96,12 @@ def _with_progress(rounds: Rounds, broker: Broker, waiting: Waiting, total: int)
     def draw(width: int, height: int) -> list[str]:
         pending = list(waiting.pending)
         ended = total - len(pending)
-        filled = _BAR_WIDTH * ended // total
-        bar = click.style("━" * filled, fg="green") + click.style("─" * (_BAR_WIDTH - filled), dim=True)
         waited = format_duration(int(time.monotonic() - started))
         shown = [] if is_switched_off(broker) else pending[: max(0, min(_MOST_ROWS, height - 4))]
         rows = [(one.id, state_cell(one), run_time(one), one.name) for one in _records(broker, shown)]
         more = [f"… and {len(pending) - len(rows)} more"] if len(pending) > len(rows) else []
         lines = table(("id", "state", "time", "name"), rows, width)[1:]
-        return ["", f"{bar} {ended} of {total} ended, after {waited}", *lines, *more]
+        return ["", f"{progress_bar(ended, total)} {ended} of {total} ended, after {waited}", *lines, *more]
 
     while True:
         with live(draw) if waiting.pending else contextlib.nullcontext():

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pitasks.records.results import Outcome as Outcome
     from pitasks.records.results import Record as Record
     from pitasks.records.results import Result as Result
+    from pitasks.records.results import TaskFailed as TaskFailed
     from pitasks.records.results import Usage as Usage
     from pitasks.relay.actions import Boundary as Boundary
     from pitasks.relay.actions import Route as Route
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from pitasks.relay.readers import running_subagents as running_subagents
     from pitasks.relay.receiver import Receiver as Receiver
     from pitasks.session import Session as Session
+    from pitasks.task import Map as Map
     from pitasks.task import Task as Task
     from pitasks.tasks.service import read_async_tasks as read_async_tasks
 
@@ -36,7 +38,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "aio": "AsyncSession",
     "records.errors": "BadInput BrokerDown BrokerError PitasksError Refused SessionEnded UnknownTask",
-    "records.results": "Goal Outcome Record Result Usage",
+    "records.results": "Goal Outcome Record Result TaskFailed Usage",
     "relay.delivery": "Delivery",
     "relay.peers": "Mail",
     "relay.readers": "TurnReader async_task_result child_must_wait pending_count running_subagents",
@@ -45,7 +47,7 @@ _EXPORTS = {
     "relay.messages": "Message",
     "tasks.service": "read_async_tasks",
     "session": "Session",
-    "task": "Task",
+    "task": "Map Task",
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 __all__ = sorted(_MODULE_OF)

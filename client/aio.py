@@ -1,7 +1,7 @@
 """The same sessions for asyncio. Each blocking call runs in a thread, and cancelling a wait releases it."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from typing import Any, Self, Unpack
 
 from pitasks.broker.sessions import SessionInfo
@@ -11,8 +11,9 @@ from pitasks.relay.messages import Message
 from pitasks.relay.peers import Mail
 from pitasks.relay.waiting import Waiting
 from pitasks.session import Session, Tasks
-from pitasks.task import Task
+from pitasks.task import Map, Task
 from pitasks.tasks.launch import Command
+from pitasks.tasks.mapping import Item
 from pitasks.tasks.options import AgentOptions, RunOptions
 
 
@@ -34,8 +35,33 @@ class AsyncSession:
     async def run(self, command: Command, **options: Unpack[RunOptions]) -> Task:
         return await asyncio.to_thread(self.sync.run, command, **options)
 
+    async def map(
+        self,
+        command: Command,
+        items: Iterable[Item] | None = None,
+        *,
+        shards: int | None = None,
+        jobs: int | None = None,
+        max_fails: int | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Map:
+        return await asyncio.to_thread(
+            self.sync.map, command, items, shards=shards, jobs=jobs, max_fails=max_fails, **options
+        )
+
     async def agent(self, agent: str, prompt: str, **options: Unpack[AgentOptions]) -> Task:
         return await asyncio.to_thread(self.sync.agent, agent, prompt, **options)
+
+    async def task(self, id: str) -> Task:
+        task = await asyncio.to_thread(self.sync.task, id)
+        task.record = await task.aio.result()
+        return task
+
+    async def kill_all(self, origin: str = "user", *, force: bool = False) -> list[Task]:
+        return await asyncio.to_thread(self.sync.kill_all, origin, force=force)
+
+    async def cost(self) -> float | None:
+        return await asyncio.to_thread(self.sync.cost)
 
     async def tasks(self, *, all: bool = False) -> list[Record]:
         return await asyncio.to_thread(self.sync.tasks, all=all)

@@ -15,20 +15,21 @@ from pitasks.broker.schedules import end_session
 from pitasks.broker.sessions import Caller, Profile, SessionInfo
 from pitasks.machine import settings
 from pitasks.machine.identity import default_session_id, new_token
-from pitasks.records.errors import BrokerDown
+from pitasks.records.errors import BadInput, BrokerDown
 from pitasks.records.results import Intent, Record, Result
 from pitasks.relay import peers, reopening
 from pitasks.relay.mailbox import Mailbox
 from pitasks.relay.messages import Message
 from pitasks.relay.peers import Mail
 from pitasks.relay.waiting import Mode, Waiting
-from pitasks.task import Task
+from pitasks.task import Map, Task, handle
 from pitasks.tasks import launch
 from pitasks.tasks.leases import watch_while_waiting
 from pitasks.tasks.options import AgentOptions, RunOptions
 
 if TYPE_CHECKING:
     from pitasks.schedules.managing import Schedules
+    from pitasks.tasks.mapping import Item
 
 Tasks: TypeAlias = str | Task | Iterable[str | Task]
 
@@ -93,6 +94,25 @@ class Session(contextlib.AbstractContextManager["Session"]):
         record, is_served = launch.start(self, command, options)
         return Task(self, record.id, record, is_served)
 
+    def map(
+        self,
+        command: launch.Command,
+        items: Iterable["Item"] | None = None,
+        *,
+        shards: int | None = None,
+        jobs: int | None = None,
+        max_fails: int | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Map:
+        """Launches the command for each item, or each of `shards`, with `{}` as that item. It returns at once."""
+        from pitasks.tasks.mapping import mapped  # Slow to import.
+
+        if items is not None and shards is not None:
+            raise BadInput("a map runs over items or over shards", "give one of the two")
+        work = mapped(command, items, shards=shards, jobs=jobs, max_fails=max_fails)
+        record, is_served = launch.start(self, work, options)
+        return Map(self, record.id, record, is_served)
+
     def agent(self, agent: str, prompt: str, **options: Unpack[AgentOptions]) -> Task:
         """Launches a subagent, and returns at once."""
         from pitasks.agents.launching import launch_agent  # Slow to import, as are the schedules below.
@@ -102,7 +122,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
 
     def task(self, id: str) -> Task:
         """A task by its whole id, from any session, or by a prefix that only one of this session's has."""
-        return Task(self, self.resolve_all(id)[0])
+        return handle(self, self.resolve_all(id)[0])
 
     def resolve_all(self, which: Tasks) -> list[str]:
         return launch.whole_ids(self, which)
@@ -114,7 +134,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
     def owed(self) -> list[Task]:
         """The tasks whose results are still to come, persistent ones aside."""
         owed = (one for one in self.tasks() if one.delivers and not one.persistent and one.status != "terminal")
-        return [Task(self, record.id, record) for record in owed]
+        return [handle(self, record.id, record) for record in owed]
 
     def cost(self) -> float | None:
         """US dollars that its subagents and theirs have spent, over its whole history. None if none reported any."""
@@ -175,7 +195,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
     def kill_all(self, origin: str = "user", *, force: bool = False) -> list[Task]:
         """Asks every running task in the list to stop, and returns them."""
         running = [record.id for record in self.tasks() if record.status == "running"]
-        return [Task(self, task_id) for task_id in tasks.stop(self.broker, running, origin=origin, force=force)]
+        return [handle(self, task_id) for task_id in tasks.stop(self.broker, running, origin=origin, force=force)]
 
     def release(self) -> None:
         """Stops speaking for the session without closing it, as before a reload."""

@@ -1,23 +1,29 @@
-"""A handle on one task."""
+"""A handle on one task, or on a map."""
 
+import threading
 from collections.abc import Generator, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from pitasks.broker import fleet, tasks
-from pitasks.broker.connection import Broker
+from pitasks.records.errors import BadInput, PitasksError
+from pitasks.records.logs import Channel
 from pitasks.records.results import Record, Result
+from pitasks.relay.both_ways import Stream, threaded
 from pitasks.relay.mailbox import Mailbox
 from pitasks.relay.waiting import Mode, Waiting
-from pitasks.tasks import logs
+from pitasks.tasks import items, launch, logs
 from pitasks.tasks.logs import Chunk
+from pitasks.tasks.options import FOR_SUBAGENTS, AgentOptions, RunOptions
+
+if TYPE_CHECKING:
+    from pitasks.tasks.rerunning import Rerun
 
 
-class Waiter(Protocol):
+class Waiter(launch.LaunchContext, Protocol):
     """What a task needs of the session that it was reached through."""
 
-    broker: Broker
     mailbox: Mailbox
 
     def waiting_for(self, ids: list[str], mode: Mode = ..., *, pingable: bool = ..., prefix: str = ...) -> Waiting: ...
@@ -32,7 +38,18 @@ class Task:
             self.record = record
 
     def __repr__(self) -> str:
-        return f"Task({self.id!r})"
+        return f"{type(self).__name__}({self.id!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return self.id == other.id if isinstance(other, Task) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    @property
+    def aio(self) -> "AsyncTask":
+        """Its calls for asyncio, as in `await task.aio.kill()`."""
+        return AsyncTask(self)
 
     @cached_property
     def record(self) -> Record:
@@ -66,6 +83,10 @@ class Task:
             waiting.close([result])
         return result if result.outcome else self.result()
 
+    def done(self) -> bool:
+        """Whether it has ended, in any way. This only looks."""
+        return tasks.look_at(self.session.broker, self.id).result.outcome is not None
+
     def result(self) -> Result:
         """The result so far. This only looks."""
         return self.details().result
@@ -73,7 +94,7 @@ class Task:
     def details(self) -> tasks.Details:
         """The result so far, with the command and directory of the launch."""
         details = tasks.look_at(self.session.broker, self.id)
-        if not details.result.outcome:
+        if not (details.result.outcome or details.state.map):
             details.result.output, details.result.dropped_bytes = logs.output_so_far(self.session.broker, details)
         return details
 
@@ -81,17 +102,50 @@ class Task:
         """All of its output that is kept, as clean text with any gap marked."""
         return "".join(logs.as_text(self.chunks()))
 
-    def follow(self) -> Iterator[str]:
-        """Its output as clean text, from the start and then as it comes, until it ends."""
-        return filter(None, logs.as_text(self.chunks(follow=True), live=True))
+    def stdout(self) -> str:
+        """All that it has written there, unchanged. It must have been launched with `split=True`."""
+        return self._written("out")
 
-    def chunks(self, *, follow: bool = False, until_ready: bool = False) -> Iterator[Chunk]:
+    def stderr(self) -> str:
+        return self._written("err")
+
+    def _written(self, channel: Channel) -> str:
+        if not tasks.look_at(self.session.broker, self.id).about.options.get("split"):
+            raise BadInput(f"{self.id} has stdout and stderr as one", "read logs(), or launch it with split=True")
+        chunks = [chunk for chunk in self.chunks() if chunk.channel == channel]
+        if dropped := sum(chunk.dropped for chunk in chunks):
+            raise PitasksError(
+                f"{dropped:,} bytes of the std{channel} of {self.id} are not kept", "chunks() has the rest"
+            )
+        return b"".join(chunk.data for chunk in chunks).decode(errors="replace")
+
+    def follow(self) -> Stream[str]:
+        """Its output as clean text, from the start and then as it comes, until it ends. `async for` works too."""
+
+        def texts(stop: threading.Event) -> Iterator[str]:
+            chunks = logs.chunks(self.session.broker, self.id, follow=True, stop=stop)
+            yield from filter(None, logs.as_text(chunks, live=True))
+
+        return Stream(texts)
+
+    def chunks(self, *, follow: bool = False, until_ready: bool = False) -> Stream[Chunk]:
         """Its raw output."""
-        return logs.chunks(self.session.broker, self.id, follow=follow, until_ready=until_ready)
+        broker = self.session.broker
+        return Stream(lambda stop: logs.chunks(broker, self.id, follow=follow, until_ready=until_ready, stop=stop))
 
     def kill(self, origin: str = "user", *, force: bool = False) -> bool:
         """Asks it to stop, and returns at once: `wait` gives the result. False if it had already ended."""
         return bool(tasks.stop(self.session.broker, [self.id], origin=origin, force=force))
+
+    def rerun(self, *, failed: bool = False, **changes: Any) -> "Task":
+        """Launches it again, with the same options but for `changes`. A persistent one that is up is restarted.
+
+        With `failed`, only what did not complete is run, and if that is nothing, this is returned as it is.
+        """
+        from pitasks.tasks.rerunning import recall  # It brings a parser's worth of imports.
+
+        rerun = recall(self.session.broker, self.id, changes, failed=failed)
+        return launch_again(self.session, rerun) if rerun else self
 
     def input(self, text: str | bytes) -> None:
         """Writes exactly this to its stdin. For a subagent, steers it or answers its ping."""
@@ -112,3 +166,73 @@ class Task:
 
     def close_input(self) -> None:
         tasks.send_input(self.session.broker, self.id, b"")
+
+
+class Map(Task):
+    """One command for each of many items. As a task it has one result, which counts them and lists the failures."""
+
+    def item(self, number: int) -> Task:
+        """They count from 1. One is a task only once it has been queued."""
+        return Task(self.session, launch.whole_ids(self.session, f"{self.id}.{number}")[0])
+
+    def results(self) -> list[Result]:
+        """Each item's result so far, in the order of the items. A result's `name` is its item. This only looks."""
+        return list(items.in_order(self.session.broker, self.id))
+
+    def as_completed(self) -> Stream[Result]:
+        """Each item's result as it ends, until the map has. `async for` works too. This only looks."""
+
+        def results(stop: threading.Event) -> Iterator[Result]:
+            broker = self.session.broker
+            for _, ended in items.rounds(broker, tasks.look_at(broker, self.id), goes_on=lambda _: not stop.is_set()):
+                yield from (item.result for item in ended)
+
+        return Stream(results)
+
+    def rerun(self, *, failed: bool = False, **changes: Any) -> "Map":
+        return cast(Map, super().rerun(failed=failed, **changes))
+
+
+class AsyncTask:
+    """A task's calls that reach the broker, each to be awaited."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self.done, self.result, self.details = threaded(task.done), threaded(task.result), threaded(task.details)
+        self.logs, self.stdout, self.stderr = threaded(task.logs), threaded(task.stdout), threaded(task.stderr)
+        self.input, self.close_input = threaded(task.input), threaded(task.close_input)
+        self.kill, self.rerun = threaded(task.kill), threaded(task.rerun)
+        self.patch, self.apply = threaded(task.patch), threaded(task.apply)
+        as_map = Map(task.session, task.id)
+        self.item, self.results = threaded(as_map.item), threaded(as_map.results)
+
+    async def wait(self, timeout: float | None = None) -> Result:
+        import asyncio
+
+        return await asyncio.wait_for(self._task, timeout)
+
+    async def wait_ready(self, timeout: float | None = None) -> Result:
+        from pitasks.relay.async_waiting import cancellable, in_own_thread
+
+        with cancellable(self._task.session.waiting_for([self._task.id], "take-ready")) as waiting:
+            [result] = await in_own_thread(lambda: list(waiting.results(timeout)), waiting.interrupt)
+            waiting.close([result])
+        return result if result.outcome else await self.result()
+
+
+def handle(session: Waiter, id: str, record: Record | None = None, is_served: bool = False) -> Task:
+    return (Map if id.startswith("m") else Task)(session, id, record, is_served)
+
+
+def launch_again(session: Waiter, rerun: "Rerun", origin: str = "user") -> Task:
+    from pitasks.tasks.rerunning import make_way
+
+    make_way(session, rerun, origin)
+    if agent := rerun.earlier.result.agent:
+        from pitasks.agents.launching import launch_agent
+
+        options = cast(AgentOptions, {name: value for name, value in rerun.options.items() if name in FOR_SUBAGENTS})
+        record, is_served = launch_agent(session, agent, str(rerun.work), options)
+    else:
+        record, is_served = launch.start(session, rerun.work, cast(RunOptions, rerun.options))
+    return handle(session, record.id, record, is_served)

@@ -9,16 +9,16 @@ from pitasks.records import limits
 from pitasks.records.states import Reason
 from pitasks.records.text import one_line, plural
 
-_SPELT = re.compile(rb"\\(\\|x[0-9a-f]{2})")
+_SPELT = re.compile(rb"\\x([0-9a-f]{2})")
 
 
 def spelt(raw: bytes) -> str:
-    r"""Any bytes as valid text. A byte that is not UTF-8 becomes `\xff`, and a backslash is doubled."""
-    return raw.replace(b"\\", b"\\\\").decode(errors="backslashreplace")
+    r"""Any bytes as valid text. A byte that is not UTF-8 becomes `\xff`, as does a backslash before an `x`."""
+    return raw.replace(rb"\x", rb"\x5cx").decode(errors="backslashreplace")
 
 
 def unspelt(text: str) -> bytes:
-    return _SPELT.sub(lambda found: bytes.fromhex(found[1][1:].decode()) or b"\\", text.encode())
+    return _SPELT.sub(lambda found: bytes.fromhex(found[1].decode()), text.encode())
 
 
 class Failure(Struct, kw_only=True, rename="camel"):
@@ -61,13 +61,13 @@ class Tally(Struct, kw_only=True):
             counts + [f"{self.failed:,} failed"] * bool(self.failed) + [f"{rest:,} unfinished"] * bool(rest)
         )
 
-    def report(self, map_id: str) -> str:
+    def report(self, map_id: str, *, with_output: bool = True) -> str:
         """Each failure under the id that reaches it, with as many of its last lines as there is room for."""
         headings = [f"{map_id}.{one.number} ({one_line(one.item, 80)}): {one.why}" for one in self.failures]
         room = (limits.OUTPUT_BYTES - 200 - len("\n".join(headings).encode())) // max(1, len(headings))
         lines = []
         for heading, failure in sorted(zip(headings, self.failures, strict=True), key=lambda both: both[1].number):
-            lines += [heading, *_last_lines(failure.output, room)]
+            lines += [heading, *_last_lines(failure.output, room if with_output else 0)]
         if self.failed > len(self.failures) > 0:
             lines.append(f"and {self.failed - len(self.failures):,} more")
         return "".join(f"{line}\n" for line in lines)

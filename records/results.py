@@ -1,10 +1,11 @@
 """What a task looks like to users: its record, and its result."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import msgspec
 from msgspec import Struct
 
+from pitasks.records.errors import PitasksError
 from pitasks.records.items import Tally
 from pitasks.records.states import KILL_LABEL, Origin, OutcomeKind, Reason, Status
 
@@ -99,6 +100,12 @@ class Result(Record, kw_only=True):
     def ok(self) -> bool:
         return self.outcome is not None and self.outcome.reason == "completed"
 
+    def check(self) -> Self:
+        """Returns it if the task completed, and otherwise raises `TaskFailed`."""
+        if not self.ok:
+            raise TaskFailed(self)
+        return self
+
     @property
     def exit_status(self) -> int:
         """The code that a shell should see. Only a completed task gives 0."""
@@ -112,6 +119,25 @@ class Result(Record, kw_only=True):
         if reason == "lost" or (self.exit_code is None and not (reason == "failed" and self.usage)):
             return 125
         return self.exit_code or (1 if reason == "failed" else 143)
+
+
+class TaskFailed(PitasksError):
+    """A task did not complete, as its `result` says. The end of its output is a note, which a traceback shows."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__()
+        code = None if result.items or result.exit_code is None else f"exit code {result.exit_code}"
+        facts = filter(
+            None, [result.state, code, result.signal and f"signal {result.signal}", result.items, result.error]
+        )
+        self.result = result
+        self.cause = f"task {result.id} ({result.name}) did not complete: {', '.join(map(str, facts))}"
+        self.args = (self.cause,)
+        if output := result.output.strip("\n"):
+            self.add_note("\n".join(output.split("\n")[-20:]))
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Result]]:
+        return type(self), (self.result,)
 
 
 class Ending(Struct, kw_only=True, rename="camel", omit_defaults=True):

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
 from concurrent.futures import Future
+from itertools import islice
+from queue import SimpleQueue
 from typing import TypeVar
 
 from pitasks.broker.connection import Broker
@@ -50,6 +52,31 @@ async def in_own_thread(call: Callable[[], T], interrupt: Callable[[], None]) ->
 
     threading.Thread(target=run, daemon=True).start()
     return await uninterrupted(asyncio.wrap_future(done), interrupt)
+
+
+async def in_turn(values: Iterator[T], stop: threading.Event) -> AsyncIterator[T]:
+    """`async for` over an iterator that blocks, and that ends soon after `stop` is set. Leaving waits for nothing."""
+    asked: SimpleQueue[Future[list[T]] | None] = SimpleQueue()
+
+    def serve() -> None:
+        while (answer := asked.get()) and answer.set_running_or_notify_cancel():
+            try:
+                answer.set_result(list(islice(values, 1)))
+            except Exception as error:
+                answer.set_exception(error)
+        if isinstance(values, Generator):
+            values.close()  # Here, since letting go of a wait may block too.
+
+    threading.Thread(target=serve, daemon=True).start()
+    try:
+        while True:
+            asked.put(answer := Future[list[T]]())
+            if not (found := await asyncio.wrap_future(answer)):
+                return
+            yield found[0]
+    finally:
+        stop.set()
+        asked.put(None)
 
 
 async def uninterrupted(started: Awaitable[T], interrupt: Callable[[], None] | None = None) -> T:

@@ -100,7 +100,7 @@ def quoted(name: str, width: int) -> str:
 
 
 def task_label(task_id: str, name: str) -> str:
-    noun = "subagent" if task_id.startswith("a") else "task"
+    noun = {"a": "subagent", "m": "map"}.get(task_id[:1], "task")
     return f"{noun} {task_id} {quoted(name, 80)}"
 
 

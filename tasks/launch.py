@@ -180,7 +180,8 @@ def submit(
     parent: str | None = None,
 ) -> Launched:
     """`profile` describes the session if this launch is what brings it into being."""
-    task_id = launch.head.id = launch.envelope.task_id = tasks.new_task_id(subagent=launch.head.kind == "subagent")
+    task_id = tasks.new_task_id(subagent=launch.head.kind == "subagent", is_map=bool(launch.map))
+    launch.head.id = launch.envelope.task_id = task_id
     state = TaskState(
         **msgspec.structs.asdict(launch.head),
         phase="queued",

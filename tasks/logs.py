@@ -1,11 +1,11 @@
 """Reads a task's output from wherever most of it is: the worker's disk if that is this machine's, else Redis."""
 
-import time
+import threading
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from pitasks.broker import maps, tasks
+from pitasks.broker import tasks
 from pitasks.broker.connection import Broker
 from pitasks.broker.logs import read_pieces
 from pitasks.broker.sessions import Caller
@@ -16,8 +16,7 @@ from pitasks.records.logs import TURN, Channel, Piece, clip
 from pitasks.records.results import own_output
 from pitasks.records.text import LineCleaner, excerpt, gap_marker
 from pitasks.relay.waiting import Waiting
-
-_GATHER_SECONDS = 0.03
+from pitasks.tasks import items
 
 
 class Chunk(NamedTuple):
@@ -53,19 +52,33 @@ def output_so_far(broker: Broker, details: tasks.Details, limit: int = limits.OU
     return "".join(text for text, _ in parts), sum(dropped for _, dropped in parts)
 
 
-def chunks(broker: Broker, task_id: str, *, follow: bool = False, until_ready: bool = False) -> Iterator[Chunk]:
-    """The whole log and, with `follow`, the rest as it comes."""
+def chunks(
+    broker: Broker,
+    task_id: str,
+    *,
+    follow: bool = False,
+    until_ready: bool = False,
+    stop: threading.Event | None = None,
+) -> Iterator[Chunk]:
+    """The whole log and, with `follow`, the rest as it comes. A map's is that of each item, whole, as it ends."""
+
+    def goes_on(details: tasks.Details) -> bool:
+        return follow and not (
+            details.result.outcome or (until_ready and details.state.ready) or (stop and stop.is_set())
+        )
+
     read: dict[Channel, int] = {"out": 0, "err": 0, "order": 0}
     details = tasks.look_at(broker, task_id)
     if details.state.map:
-        for item in ended_items(broker, details, follow=follow, until_ready=until_ready, only_with_output=True):
-            yield from _new_chunks(broker, item, dict(read))
+        for _, ended in items.rounds(broker, details, goes_on=goes_on, only_with_output=True):
+            for item in ended:
+                yield from ended_chunks(broker, item)
         return
     yield from _new_chunks(broker, details, read)
     if not follow or details.result.outcome:
         return
     with Waiting(broker, Caller(details.state.session), [task_id], "follow") as waiting:
-        while not (details.result.outcome or (until_ready and details.state.ready)):
+        while goes_on(details):
             waiting.poll(None if waiting.pending else 0.1)
             try:
                 details = tasks.look_at(broker, task_id)
@@ -74,30 +87,9 @@ def chunks(broker: Broker, task_id: str, *, follow: bool = False, until_ready: b
                 details.result.outcome = None  # Not done until all of it has been read.
 
 
-def ended_items(
-    broker: Broker, details: tasks.Details, *, follow: bool, until_ready: bool = False, only_with_output: bool = False
-) -> Iterator[tasks.Details]:
-    """A map's items in the order in which they ended and, with `follow`, the rest as they end."""
-    map_id, seen = details.state.id, 0
-    with Waiting(broker, Caller(details.state.session), [map_id], "follow") as waiting:
-        while True:
-            is_last = not follow or details.result.outcome or (until_ready and details.state.ready)
-            try:
-                for page in maps.ended_pages(broker, map_id, seen):
-                    ids = [maps.item_id(map_id, one.number) for one in page if one.has_output or not only_with_output]
-                    found, seen = tasks.look(broker, ids), seen + len(page)
-                    yield from filter(None, found)
-                if is_last:
-                    return
-                began = time.monotonic()
-                waiting.poll(None if waiting.pending else 0.1)
-                if waiting.pending:  # Items that end in quick succession then come several to a round trip.
-                    time.sleep(max(0, began + _GATHER_SECONDS - time.monotonic()))
-                details = tasks.look_at(broker, map_id)
-            except ConnectionError:
-                if not follow:
-                    raise
-                waiting.poll(0.1)
+def ended_chunks(broker: Broker, details: tasks.Details) -> Iterator[Chunk]:
+    """The whole log of a task that has ended."""
+    return _new_chunks(broker, details, {"out": 0, "err": 0, "order": 0})
 
 
 def _new_chunks(broker: Broker, details: tasks.Details, read: dict[Channel, int]) -> Iterator[Chunk]:

@@ -27,8 +27,12 @@ def mapped(
     shards: int | None = None,
     jobs: int | None = None,
     max_fails: int | None = None,
+    appends: bool = True,
 ) -> Mapped:
-    """With both `items` and `shards`, the items are some of the shards' numbers."""
+    """With both `items` and `shards`, the items are some of the shards' numbers.
+
+    With `appends`, a command that has no use for an item gets it as a last argument, unless the items only count.
+    """
     for name, count in (("shards", shards), ("jobs", jobs), ("max_fails", max_fails)):
         if count is not None and not (isinstance(count, int) and 0 < count < 2**31):
             raise BadInput(f"<<option:{name}>> is {count!r:.40}", "give a whole number from 1 up")
@@ -38,7 +42,7 @@ def mapped(
     texts = _texts(range(1, (shards or 0) + 1) if items is None else items)
     is_count = shards or isinstance(items, range)
     is_used = any(b"{}" in PLACEHOLDER.findall(word) or b"PITASKS_ITEM" in word for word in words)
-    if is_appended := not (is_count or is_used):
+    if is_appended := appends and not (is_count or is_used):
         words = [words[0].rstrip() + b" {}"] if is_line else [*words, b"{}"]
     quotings = quoting.in_line(words[0]) if is_line else quoting.in_argv(words)
     if is_appended and (quotings[-1] is None or (is_line and re.search(rb"[;&|\n] \{\}\Z", words[0]))):

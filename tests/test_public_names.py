@@ -10,15 +10,16 @@ import pitasks
 from pitasks import subagents
 
 EXPORTS = """
-AsyncSession BadInput Boundary BrokerDown BrokerError Delivery Goal Mail Message Outcome PitasksError Receiver Record
-Refused Result Route Session SessionEnded Submit Task TurnReader UnknownTask Usage Verdict
+AsyncSession BadInput Boundary BrokerDown BrokerError Delivery Goal Mail Map Message Outcome PitasksError Receiver Record
+Refused Result Route Session SessionEnded Submit Task TaskFailed TurnReader UnknownTask Usage Verdict
 async_task_result child_must_wait pending_count read_async_tasks running_subagents
 """
 MEMBERS = {
-    "Session": """agent as_completed close cost incarnation kill_all messages owed peers release resolve_all run
+    "Session": """agent as_completed close cost incarnation kill_all map messages owed peers release resolve_all run
         schedules send task tasks wait waiting waiting_for""",
-    "Task": "apply chunks close_input details follow input kill logs notice patch record result wait wait_ready",
-    "AsyncSession": "ack agent as_completed messages peers run send tasks wait",
+    "Task": """aio apply chunks close_input details done follow input kill logs notice patch record rerun result stderr
+        stdout wait wait_ready""",
+    "AsyncSession": "ack agent as_completed cost kill_all map messages peers run send task tasks wait",
 }
 SUBAGENTS = "AgentOptions Delegation Step delegate note_edit ping resume review_state set_review_state"
 

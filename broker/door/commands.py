@@ -14,6 +14,9 @@ COUNTS = ("PING", "TIME", "EXISTS", "SCARD", "LLEN", "HLEN", "ZSCORE")
 # For confined tasks, and so for added machines too.
 _TASKS = [
     ("HGET", {keys.TASK: "task_or_this", keys.PATCH: "task"}),
+    ("GET", {keys.MAP_ITEMS: "task"}),
+    ("SET", {keys.MAP_ITEMS: "new_map"}),
+    ("LRANGE", {keys.MAP_ENDED: "task"}),
     ("XRANGE", {keys.LOG: "log"}),
     ("HVALS", {keys.LIVE: "seen_session"}),
     ("ZRANGE ZSCAN", {keys.HISTORY: "seen_session"}),

@@ -16,11 +16,12 @@ from pitasks.broker.subagents import child_session
 from pitasks.broker.tasks import HAND_OVER
 from pitasks.broker.wire import Wire
 from pitasks.machine.identity import digest
+from pitasks.records import limits
 from pitasks.records.errors import Refused, UnknownTask
 from pitasks.records.results import Head
 
 # Of a new task's state, what its launcher may choose beyond its record.
-_LAUNCHERS_FIELDS = ("envelope", "detach", "stdin", "max_cost")
+_LAUNCHERS_FIELDS = ("envelope", "detach", "stdin", "map", "max_cost")
 
 
 class Launches(Protocol):
@@ -60,10 +61,12 @@ class TaskGrant(Grant):
         """Its state and job are made anew, since either could otherwise claim anything."""
         given = msgspec.json.decode(arguments["state"][0], type=TaskState)
         spec = msgspec.msgpack.decode(arguments["spec"][0], type=Spec)
-        if not (re.fullmatch(r"[ab][0-9a-f]{14}", given.id) and re.fullmatch(r"@?[\w.-]{1,200}", given.queue, re.A)):
+        if not (re.fullmatch(r"[abm][0-9a-f]{14}", given.id) and re.fullmatch(r"@?[\w.-]{1,200}", given.queue, re.A)):
             raise Refused("the task's id or queue is not well formed")
         if given.subagent != (spec.agent is not None) or given.subagent != given.id.startswith("a"):
             raise Refused("the task's kind does not fit its work")
+        if bool(given.map) != given.id.startswith("m") or (given.map and given.map.total > limits.MAP_ITEMS_MOST):
+            raise Refused("the map is not well formed")
         kept = {name: getattr(given, name) for name in (*Head.__struct_fields__, *_LAUNCHERS_FIELDS)}
         state = TaskState(**kept, phase="queued", session=arguments["caller"][0].decode(), parent=self._task.id)
         state.user, state.has_workspace = self._task.user, spec.workspace is not None
@@ -80,7 +83,9 @@ class TaskGrant(Grant):
     def _is_child(self, task_id: bytes, wire: Wire) -> bool:
         if task_id not in self._children:
             state = wire.run(command(TaskState | None, "HGET", keys.TASK.encode() + task_id, "state"))
-            if state and state.parent == self._task.id:
+            if state and (
+                state.parent == self._task.id or (state.group and self._is_child(state.group.encode(), wire))
+            ):
                 self._children.add(task_id)
         return task_id in self._children
 
@@ -101,6 +106,11 @@ class TaskGrant(Grant):
         if not self._is_child(task_id, wire):
             raise UnknownTask(f"there is no task {task_id.decode()[:40]!r} here: {self.summary}")
         return task_id
+
+    def _check_new_map(self, map_id: bytes, wire: Wire) -> bytes:
+        """Its items are stored ahead of its launch, and again if that is repeated."""
+        is_taken = wire.run(command(bool, "EXISTS", keys.TASK.encode() + map_id))
+        return self._check_task(map_id, wire) if is_taken else map_id
 
     def _check_task_or_this(self, task_id: bytes, wire: Wire) -> bytes:
         return task_id if task_id.decode() == self._task.id else self._check_task(task_id, wire)

@@ -3,6 +3,9 @@ local task = load(id)
 if not task then return refuse_unknown(id) end
 if task.inputs and string.find(task.inputs, request, 1, true) then return end
 if task.reason then return redis.error_reply('REFUSED task ' .. id .. ' has ended, so it takes no input') end
+if task.map then
+  return redis.error_reply('REFUSED ' .. id .. ' is a map; send input to one of its items, such as ' .. id .. '.1')
+end
 if task.asker and is_alive(task.asker) then
   call('HSET', TASK .. id, 'answer', data)
   wake(task.asker, 'answer')

@@ -37,10 +37,8 @@ local function next_text(id, tally)
   return string.sub(text, 1, length - 1)
 end
 
--- The same sum as `item_id` in maps.py. After a rollback an item gets the id that it had, so no worker runs it twice.
-local function item_id(id, number)
-  return string.sub(id, 1, 7) .. string.format('%08x', (tonumber(string.sub(id, 8), 16) + number) % 4294967296)
-end
+-- As in maps.py. After a rollback an item gets the id that it had, so no worker runs it twice.
+local function item_id(id, number) return 'b' .. string.sub(redis.sha1hex(id .. '.' .. whole(number)), 1, 14) end
 
 -- Queues as many items as the map has room for, and saves its tally.
 local function feed(task, tally)
