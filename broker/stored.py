@@ -59,6 +59,7 @@ class Spec(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
     timeout: float | None = None
     idle_timeout: float | None = None
     stdin: bool = False
+    input: bytes = b""
     ready: str | None = None
     watch: str | None = None
     split: bool = False
@@ -96,8 +97,10 @@ class About(Struct, omit_defaults=True):
     # For `rerun`: its options, and whether its command is an argv. Where `command` or `cwd` is not exact, `exact` has
     # the directory and then each word, spelt as an item is.
     options: dict[str, object] = {}
-    is_argv: bool = False
+    is_argv: bool | None = None
     exact: list[str] = []
+    # A confined task launched it, so none of this need be true.
+    is_from_sandbox: bool = False
 
 
 class Stop(Struct, omit_defaults=True):

@@ -25,13 +25,12 @@ from pitasks.task import Task
 from pitasks.tasks import items, logs
 
 F = TypeVar("F", bound=Callable[..., Any])
+_jobs = click.option("--jobs", "-j", type=int, metavar="N", help="Items at once. Default: one per CPU of each worker.")
+_max_fails = click.option("--max-fails", type=int, metavar="N", help="Stop the rest once N items have failed.")
 
 
 def pace_options(function: F) -> F:
-    jobs = click.option(
-        "--jobs", "-j", type=int, metavar="N", help="Items at once. Default: one per CPU of each worker."
-    )
-    return jobs(click.option("--max-fails", type=int, metavar="N", help="Stop once N items have failed.")(function))
+    return _jobs(_max_fails(function))
 
 
 def launch_map(start: Callable[[], Task], *, wait: bool, json: bool) -> None:
@@ -68,11 +67,11 @@ def _stay_with(start: Callable[[], Task], *, json: bool) -> int:
 def _pass_output_on(task: Task, stopper: StopOnSignal) -> bool:
     """False if a program that reads our stdout did not get all of the items'."""
     broker, line, is_whole = task.session.broker, _ProgressLine(), True
-    details = tasks.look_at(broker, task.id)
+    rounds = items.rounds(
+        broker, tasks.look_at(broker, task.id), goes_on=lambda now: not now.state.ready, only_with_output=True
+    )
     try:
-        for whole, ended in items.rounds(
-            broker, details, goes_on=lambda now: not now.state.ready, only_with_output=True
-        ):
+        for whole, ended in rounds:
             for item in ended:
                 line.clear()
                 is_whole &= _write(f"{task.id}.{item.state.item}", logs.ended_chunks(broker, item))

@@ -114,9 +114,7 @@ class Task:
             raise BadInput(f"{self.id} has stdout and stderr as one", "read logs(), or launch it with split=True")
         chunks = [chunk for chunk in self.chunks() if chunk.channel == channel]
         if dropped := sum(chunk.dropped for chunk in chunks):
-            raise PitasksError(
-                f"{dropped:,} bytes of the std{channel} of {self.id} are not kept", "chunks() has the rest"
-            )
+            raise PitasksError(f"{dropped:,} bytes of its std{channel} were not kept", "chunks() has the rest")
         return b"".join(chunk.data for chunk in chunks).decode(errors="replace")
 
     def follow(self) -> Stream[str]:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pitasks.broker import maps, tasks
 from pitasks.broker.connection import Broker
@@ -56,11 +56,12 @@ def in_order(broker: Broker, map_id: str) -> Iterator[Result]:
     whole = tasks.look_at(broker, map_id).result
     if whole.item_count is None:
         raise BadInput(f"{map_id} is not a map, so it has no items")
-    shared = {name: getattr(whole, name) for name in Head.__struct_fields__}
+    shared: dict[str, Any] = {name: getattr(whole, name) for name in Head.__struct_fields__}
+    del shared["id"], shared["name"]
     shared |= {"delivers": False, "triggers_run": False, "wake_capable": False, "created_at": whole.created_at}
     shared |= {"status": "terminal" if whole.outcome else "running"}
     shared |= {"outcome": whole.outcome and Outcome("aborted", "cancelled")}
     for page in batches(list(enumerate(maps.items_of(broker, map_id), 1))):
         ids = [maps.item_id(map_id, number) for number, _ in page]
         for item_id, (_, text), details in zip(ids, page, tasks.look(broker, ids), strict=True):
-            yield details.result if details else Result(**shared | {"id": item_id, "name": spelt(text)})
+            yield details.result if details else Result(**shared, id=item_id, name=spelt(text))

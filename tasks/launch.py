@@ -277,6 +277,7 @@ def _spec(options: RunOptions, machine: str, *, is_elsewhere: bool) -> Spec:
         timeout=None if timeout is None else parse_duration(timeout, what="timeout"),
         idle_timeout=None if idle_timeout is None else parse_duration(idle_timeout, what="idle timeout"),
         stdin=bool(options.get("stdin")),
+        input=_input(options),
         ready=ready,
         watch=watch,
         split=bool(options.get("split")),
@@ -284,6 +285,17 @@ def _spec(options: RunOptions, machine: str, *, is_elsewhere: bool) -> Spec:
         keep_daemons=bool(options.get("keep_daemons")),
         feeder=Process.of(os.getpid()) if options.get("feeds_stdin") else None,
     )
+
+
+def _input(options: RunOptions) -> bytes:
+    if not (given := options.get("input")):
+        return b""
+    if options.get("stdin"):
+        raise BadInput("input= ends the task's stdin, and stdin=True keeps it open", "give one of the two")
+    data = os.fsencode(given)
+    if len(data) > limits.INPUT_BYTES:
+        raise BadInput(f"the input is {len(data):,} bytes and the limit is 8 MiB", "send it in parts with stdin=True")
+    return data
 
 
 def _sandboxes(options: RunOptions, cwd: bytes, *, is_subagent: bool) -> list[Sandbox]:

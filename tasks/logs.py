@@ -1,8 +1,8 @@
 """Reads a task's output from wherever most of it is: the worker's disk if that is this machine's, else Redis."""
 
-import threading
 from collections.abc import Iterator
 from functools import partial
+from threading import Event
 from typing import NamedTuple
 
 from pitasks.broker import tasks
@@ -58,7 +58,7 @@ def chunks(
     *,
     follow: bool = False,
     until_ready: bool = False,
-    stop: threading.Event | None = None,
+    stop: Event | None = None,
 ) -> Iterator[Chunk]:
     """The whole log and, with `follow`, the rest as it comes. A map's is that of each item, whole, as it ends."""
 

@@ -24,6 +24,7 @@ Text = str | None
 Duration = float | str | None
 Dollars = float | None
 Directory = str | os.PathLike[str] | None
+Input = str | bytes | None
 Variables = Mapping[str, str] | None
 # Shown each subagent's plan and directory before anything is launched. It may narrow the plan, or raise.
 Review = Callable[[Any, str], None] | None
@@ -42,6 +43,7 @@ VALUE_TYPES: dict[object, ValueType] = {
     Duration: ValueType(float | str, (str, Real), "seconds, or a str such as '5m'"),
     Dollars: ValueType(float, Real, "a number of dollars"),
     Directory: ValueType(str, (str, bytes, os.PathLike), "a str or a path"),
+    Input: ValueType(None, (str, bytes), "a str or bytes"),
     Variables: ValueType(dict[str, str], Mapping, "a dict of str"),
     TaskIds: ValueType(list[str], object, "tasks, or their ids"),
     Goal | None: ValueType(None, Goal, "a pitasks.Goal"),
@@ -144,6 +146,7 @@ class RunOptions(LaunchOptions, total=False):
     watch: Annotated[
         Text, Option("Send matching lines as events.", "Regex: send me matching lines", "REGEX", schedules=False)
     ]
+    input: Annotated[Input, _FOR_HOSTS]  # For Python: all that its stdin gets.
     split: Annotated[Flag, _FOR_HOSTS]  # Keep stderr apart from stdout, as `run --wait` does.
     feeds_stdin: Annotated[Flag, _FOR_HOSTS]  # End its stdin when this process ends.
     guarded: Annotated[Flag, _FOR_HOSTS]  # Have a worker on another machine ask the guard again, where the paths are.

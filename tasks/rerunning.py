@@ -61,7 +61,7 @@ def recall(broker: Broker, task_id: str, changes: Mapping[str, Any], *, failed: 
         options["host_sandbox"] = msgspec.convert(sandbox, Sandbox)
     options |= {"cwd": cwd, "on": state.queue}
     options |= {name: value for name, value in changes.items() if value is not None and value not in ((), {})}
-    pace = {name: options.pop(name) for name in ("jobs", "max_fails") if name in options}
+    pace: dict[str, Any] = {name: options.pop(name) for name in ("jobs", "max_fails") if name in options}
     if not (state.map or state.group):
         if pace:
             raise BadInput(f"<<option:{next(iter(pace))}>> is for a map, and {task_id} is not one")

@@ -10,8 +10,8 @@ import pitasks
 from pitasks import subagents
 
 EXPORTS = """
-AsyncSession BadInput Boundary BrokerDown BrokerError Delivery Goal Mail Map Message Outcome PitasksError Receiver Record
-Refused Result Route Session SessionEnded Submit Task TaskFailed TurnReader UnknownTask Usage Verdict
+AsyncSession BadInput Boundary BrokerDown BrokerError Delivery Goal Mail Map Message Outcome PitasksError Receiver
+Record Refused Result Route Session SessionEnded Submit Task TaskFailed TurnReader UnknownTask Usage Verdict
 async_task_result child_must_wait pending_count read_async_tasks running_subagents
 """
 MEMBERS = {

@@ -16,6 +16,7 @@ from pitasks.workers.run_context import RunContext
 from pitasks.workers.stages.door import door
 from pitasks.workers.stages.editor_check import editor_check
 from pitasks.workers.stages.environment import environment
+from pitasks.workers.stages.given_input import given_input
 from pitasks.workers.stages.guard import guard
 from pitasks.workers.stages.host_shell import host_shell
 from pitasks.workers.stages.idle_limit import idle_limit
@@ -50,6 +51,7 @@ STAGES = (
     enter_sandbox,
     # These begin as the process does, so no stage that takes time goes after them.
     idle_limit,
+    given_input,
     stdin_feeder,
     watcher,
     editor_check,

@@ -11,7 +11,7 @@ from pitasks.broker.door.grant import Answered, Arguments, Grant, apart
 from pitasks.broker.requests import Declared, command
 from pitasks.broker.rq_jobs import new_job
 from pitasks.broker.scripts import Command
-from pitasks.broker.stored import Spec, TaskState
+from pitasks.broker.stored import About, Spec, TaskState
 from pitasks.broker.subagents import child_session
 from pitasks.broker.tasks import HAND_OVER
 from pitasks.broker.wire import Wire
@@ -74,6 +74,8 @@ class TaskGrant(Grant):
         state.env_file, job = spec.env_file or None, new_job(state.id)
         arguments["state"], arguments["spec"] = [msgspec.json.encode(state)], [msgspec.msgpack.encode(spec)]
         arguments["job"] = [job.data.encode(), job.created_at.encode()]
+        about = msgspec.json.decode(arguments["about"][0], type=About)
+        arguments["about"] = [msgspec.json.encode(msgspec.structs.replace(about, is_from_sandbox=True))]
         if self._limits and arguments["key"] != [b""]:  # So that it can't take a key from a task with more rights.
             arguments["key"] = [digest(arguments["key"][0], self._limits).encode()]
 

@@ -1,4 +1,14 @@
 include('settle')
+
+local function become_ready(task)
+  task.ready = true
+  release_dependents(task, true)
+  for token, mode in pairs(task.waiters or {}) do
+    if mode == 'take-ready' or mode == 'look-ready' then wake(token, result_of(task)) end
+    if mode == 'follow' then wake(token, 'output') end
+  end
+end
+
 local task = load(id)
 if not task then return refuse_unknown(id) end
 if role == 'ping' and (task.phase ~= 'started' or task.unlisted) then
@@ -6,6 +16,24 @@ if role == 'ping' and (task.phase ~= 'started' or task.unlisted) then
 end
 if task.phase ~= 'started' or message == task.event or message == task.ping or (role == 'ready' and task.ready) then
   return 1
+end
+-- An item's events are its map's, which is ready once all of its items are.
+if task.group and role ~= 'ping' then
+  include('feeding')
+  local child, other, tally = task, load_map(task.group)
+  task = other
+  if not task or message == task.event then return 1 end
+  id = task.id
+  if role == 'ready' then
+    even_when_full()
+    become_ready(child)
+    save(child)
+    tally.ready = (tally.ready or 0) + 1
+    save_tally(task, tally)
+    do_chores()
+    if tally.ready ~= tally.total then return 1 end
+    message, envelope = 'ready-' .. id, string.gsub(envelope, child.id, id)
+  end
 end
 if role == 'watch' and task.event and delivery_of(task.session, task.event) then return 0 end
 even_when_full()
@@ -21,12 +49,7 @@ elseif role == 'ping' then
   call('HDEL', TASK .. id, 'answer')
   wake_all(PINGABLE .. task.session, 'ping')
 else
-  task.ready = true
-  release_dependents(task, true)
-  for token, mode in pairs(task.waiters or {}) do
-    if mode == 'take-ready' or mode == 'look-ready' then wake(token, result_of(task)) end
-    if mode == 'follow' then wake(token, 'output') end
-  end
+  become_ready(task)
 end
 save(task)
 do_chores()

@@ -109,13 +109,14 @@ def test_the_scripts_make_every_move_of_the_table_and_no_other(session, hand):
         [session.run("x", notify=notify, **options) for notify in (True, False)] for options in ({"after": gate},) * 2
     ]
     killed_in_queue = [session.run("x", notify=notify) for notify in (True, False)]
-    launched = [gate, *pairs[0], *pairs[1], *killed_in_queue]
+    maps = [session.map("x", [1], notify=notify, after=gate) for notify in (True, False)]
+    launched = [gate, *pairs[0], *pairs[1], *killed_in_queue, *maps]
     for step in (
         lambda: [task.kill() for task in (*pairs[0], *killed_in_queue)],
         hand.claim,
         lambda: hand.finish(gate),
         hand.claim,
-        lambda: [hand.finish(task) for task in pairs[1]],
+        lambda: [hand.finish(task) for task in (*pairs[1], *(one.item(1) for one in maps))],
         lambda: session.wait(launched),
         lambda: [(task.kill(), hand.finish(task, "failed"), hand.claim()) for task in launched],
         list,
@@ -309,13 +310,17 @@ def test_priority_holds_across_lanes_and_full_slots_hold_up_no_other_lane(sessio
     hand.leave()
 
 
-def test_a_group_holds_its_tasks_until_each_ends(session, store, hand):
-    model = session.run("x").details()
-    killed, finished = (submit_like(session, model, id=tasks.new_task_id(subagent=False), group="g") for _ in range(2))
-    assert set(store.call("SMEMBERS", keys.GROUP + "g")) == {killed.encode(), finished.encode()}
-    tasks.stop(store, [killed])
-    assert finished in hand.claim()
-    assert store.call("SMEMBERS", keys.GROUP + "g") == [finished.encode()]
-    hand.finish(session.task(finished))
-    assert store.call("EXISTS", keys.GROUP + "g") == 0
-    assert [state.group for state in tasks.states(store, [killed, finished, model.state.id])] == ["g", "g", None]
+def test_a_map_holds_its_items_until_each_ends_and_stores_none_before_there_is_room(session, store, hand):
+    whole = session.map("x", ["killed", "finished", "last"], jobs=2)
+    killed, finished = whole.item(1), whole.item(2)
+    assert set(store.call("SMEMBERS", keys.GROUP + whole.id)) == {killed.id.encode(), finished.id.encode()}
+    with pytest.raises(pitasks.UnknownTask, match="not been queued yet"):
+        whole.item(3)
+    killed.kill()
+    assert hand.claim() == [finished.id, whole.item(3).id]
+    hand.finish(finished)
+    assert store.call("SMEMBERS", keys.GROUP + whole.id) == [whole.item(3).id.encode()]
+    hand.finish(whole.item(3))
+    assert store.call("EXISTS", keys.GROUP + whole.id) == 0
+    assert str(whole.wait().items) == "2 of 3 items completed, 1 failed"
+    assert [record.id for record in session.tasks(all=True)] == [whole.id]

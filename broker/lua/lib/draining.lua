@@ -15,6 +15,11 @@ local function draining_order(worker, queues)
         local child = load(ids[(index + now()) % #ids + 1])
         if child and child.phase == 'queued' and serves[child.queue] and (set == CHILDREN or child.waiters) then
           children[#children + 1] = child
+        elseif child and child.phase == 'mapping' and serves[child.queue] and (set == CHILDREN or child.waiters) then
+          for _, id in ipairs(call('SRANDMEMBER', GROUP .. child.id, whole(STEP_TASKS))) do
+            local other = load(id)
+            if other.phase == 'queued' then children[#children + 1] = other end
+          end
         end
       end
       seen = seen + count
