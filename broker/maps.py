@@ -31,16 +31,20 @@ def packed(items: Iterable[bytes]) -> bytes:
     return spelt(b"\0".join([*items, b""])).encode()
 
 
+def unpacked(items: bytes) -> list[bytes]:
+    return unspelt(items.decode(errors="replace")).split(b"\0")[:-1]
+
+
 def storing_items(map_id: str, items: bytes) -> Request[object]:
     """Goes ahead of the map's launch."""
     return command(object, "SET", keys.MAP_ITEMS + map_id, items, "NX", "PX", _UPLOAD_MS)
 
 
 def items_of(broker: Broker, map_id: str) -> list[bytes]:
-    stored = broker.run(command(str | None, "GET", keys.MAP_ITEMS + map_id))
+    stored = broker.run(command(bytes | None, "GET", keys.MAP_ITEMS + map_id))
     if stored is None:
         raise UnknownTask(f"the items of {map_id} have expired", "launch it anew")
-    return unspelt(stored).split(b"\0")[:-1]
+    return unpacked(stored)
 
 
 def ended_pages(broker: Broker, map_id: str, start: int = 0) -> Iterator[list[Ended]]:

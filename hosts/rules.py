@@ -1,5 +1,6 @@
 """What a host would let its own shell do. A model's tasks get no more."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from pitasks.agents.plan import Plan
@@ -35,6 +36,10 @@ class HostRules:
     def on_command(self, line: str, *, unsandboxed: bool) -> Ruling:
         """For a line typed into the host's shell, in the call's directory. The model may ask to leave the sandbox."""
         return Ruling("allow")
+
+    def on_commands(self, lines: Sequence[str], *, unsandboxed: bool) -> list[Ruling]:
+        """The same for each of a map's lines. A host that asks the person itself does so once for them all."""
+        return [self.on_command(line, unsandboxed=unsandboxed) for line in lines]
 
     def forbids(self, line: str) -> Ruling:
         """For text that may be no command at all. Only a denial counts, so nobody is to be asked about it."""

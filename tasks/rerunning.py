@@ -60,7 +60,7 @@ def recall(broker: Broker, task_id: str, changes: Mapping[str, Any], *, failed: 
     if sandbox := options.get("host_sandbox"):
         options["host_sandbox"] = msgspec.convert(sandbox, Sandbox)
     options |= {"cwd": cwd, "on": state.queue}
-    options |= {name: value for name, value in changes.items() if value is not None and value not in ((), {})}
+    options |= {name: value for name, value in changes.items() if value is not None and value not in ((), [], {})}
     pace: dict[str, Any] = {name: options.pop(name) for name in ("jobs", "max_fails") if name in options}
     if not (state.map or state.group):
         if pace:

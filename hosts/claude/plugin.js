@@ -20,9 +20,9 @@ function inTurn(start, call) {
   return turn;
 }
 
-async function answer($, { op, tool, input, text }, { agentId, isCleared, pid, signal }) {
+async function answer($, { op, tool, input, text, isQuiet }, { agentId, isCleared, pid, signal }) {
   if (op === "check") return $.tool.check({ tool, input });
-  if (op === "rehearse") return inTurn({ isCleared }, () => $.agent.call({ tool: "Bash", input, agentId }, { signal }));
+  if (op === "rehearse") return inTurn({ isCleared, isQuiet }, () => $.agent.call({ tool: "Bash", input, agentId }, { signal }));
   if (op === "run") return inTurn({ runs: true }, () => $.tool.call({ tool: "Bash", ...input }));
   if (op === "confirm") return (await $.ui.ask(text, { header: "pitasks", options: ["No", "Yes"] }).catch(() => {})) === "Yes";
   const sources = {};
@@ -69,8 +69,9 @@ export function register(on) {
 
   on("tool.check", { tool: "Bash" }, async ($, e, next) => {
     const verdict = await next(e);
-    if (next.origin.plugin === "pitasks" && e.tool_use_id) seen.verdict = verdict;
-    return verdict;
+    if (next.origin.plugin !== "pitasks" || !e.tool_use_id) return verdict;
+    seen.verdict = verdict;
+    return seen.isQuiet && verdict.decision === "ask" ? { decision: "deny", reason: "it is asked about later" } : verdict;
   });
 
   // A classifier on the vendor's server sees only the model's own calls. So where it has no verdict on a rehearsal, its

@@ -86,9 +86,12 @@ class Plugin:
         """By rules and mode alone. No hook runs, and nobody is asked."""
         return self._ask(Verdict, op="check", tool=tool, input=arguments)
 
-    def rehearse(self, call: BashInput) -> BashCall:
-        """All that the model's own call would meet, from hooks to the permission dialog, short of running."""
-        return self._ask(BashCall, op="rehearse", input=call)
+    def rehearse(self, call: BashInput, *, is_quiet: bool = False) -> BashCall:
+        """All that the model's own call would meet, from hooks to the permission dialog, short of running.
+
+        A quiet one ends where it would open the dialog.
+        """
+        return self._ask(BashCall, op="rehearse", input=call, isQuiet=is_quiet)
 
     def run(self, call: BashInput) -> BashCall:
         """No rule binds this, so it is only for a command of our own."""

@@ -2,10 +2,10 @@
 
 import os
 import shlex
-from collections.abc import MutableMapping
+from collections.abc import MutableMapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pitasks.agents.plan import Plan
 from pitasks.hosts.claude import handing_down, sandbox, shell
@@ -15,7 +15,7 @@ from pitasks.hosts.conversation import McpRequest
 from pitasks.hosts.rules import HostRules, Ruling, UnknownRules
 from pitasks.records.sandbox import Sandbox
 from pitasks.records.shell import HostShell
-from pitasks.records.text import one_line
+from pitasks.records.text import one_line, plural
 
 NO_PLUGIN = (
     "Claude Code has not loaded the pitasks plugin, so its rules and sandbox can't be applied, and each command needs "
@@ -23,6 +23,9 @@ NO_PLUGIN = (
 )
 _ASSUMES_SANDBOX = "Auto-allowed with sandbox"
 _TASK_CHARACTERS = 2000
+# Whether a rehearsal is to open Claude Code's dialog.
+_Asks = Literal["never", "maybe", "surely"]
+_UNASKED = Ruling("ask", "Claude Code would ask about it")
 
 # What `shell.report` gave for each of `shell.inputs`.
 Shells = MutableMapping[str, HostShell]
@@ -70,11 +73,27 @@ class ClaudeRules(HostRules):
         return self._shells[key]
 
     def on_command(self, line: str, *, unsandboxed: bool) -> Ruling:
+        return self._on_line(line, "Background task", unsandboxed)
+
+    def on_commands(self, lines: Sequence[str], *, unsandboxed: bool) -> list[Ruling]:
+        """Rules and hooks see each line by itself. Those that need a yes then go into one dialog."""
+        title = plural(len(lines), "background task")
+        rulings = [self._on_line(line, title, unsandboxed, "never") for line in lines]
+        asked = [line for line, ruling in zip(lines, rulings, strict=True) if ruling is _UNASKED]
+        if asked and all(ruling.action != "deny" for ruling in rulings):
+            answer = self._on_line("\n".join(asked), title, unsandboxed, "surely")
+            rulings = [answer if ruling is _UNASKED else ruling for ruling in rulings]
+        self._leaves_sandbox = all(ruling.unsandboxed for ruling in rulings)
+        return rulings
+
+    def _on_line(self, line: str, title: str, unsandboxed: bool, asks: _Asks = "maybe") -> Ruling:
         is_excluded = sandbox.is_excluded(self._facts, line)
         may_leave = self._facts.merged.sandbox.allow_unsandboxed_commands
         if unsandboxed and not (may_leave or is_excluded) and self._has_sandbox:
             return Ruling("deny", "no command may leave Claude Code's sandbox, as allowUnsandboxedCommands is false")
-        ruling = self._rehearse(line, "Background task", leaving=unsandboxed or is_excluded)
+        ruling = self._rehearse(line, title, leaving=unsandboxed or is_excluded, asks=asks)
+        if ruling is _UNASKED:
+            return ruling
         self._leaves_sandbox = ruling.unsandboxed and (is_excluded or may_leave) and self._has_sandbox
         return ruling._replace(unsandboxed=self._leaves_sandbox)
 
@@ -114,17 +133,21 @@ class ClaudeRules(HostRules):
         forbidden = self.forbids(line)
         return forbidden if forbidden.action == "deny" else Ruling("ask", "; ".join(doubts))
 
-    def _rehearse(self, line: str, title: str, *, leaving: bool) -> Ruling:
+    def _rehearse(self, line: str, title: str, *, leaving: bool, asks: _Asks = "maybe") -> Ruling:
         place = self._request.arguments.get("on")
         description = f"pitasks: {title}" + f", on {one_line(str(place), 80)}" * bool(place)
         if self._request.name == "cron_manage":
             description += ", run again and again by a schedule"
-        call = self._plugin.rehearse(BashInput(line, description, leaving))
+        call = self._plugin.rehearse(BashInput(line, description, leaving), is_quiet=asks == "never")
+        decision = call.verdict and call.verdict.decision
+        # Joined, one line's open quote could hide the next, so only an answer counts for them.
+        if (asks, decision, bool(call.allowed)) in (("never", "ask", False), ("surely", "allow", True)):
+            return _UNASKED
         if call.verdict and call.allowed:
             leaves = leaving and call.allowed.dangerously_disable_sandbox
             rewritten = call.allowed.command if call.allowed.command != line else None
             is_deliberate = call.verdict.decision == "ask" or call.verdict.rule not in ("", "Bash", "Bash(*)")
             return Ruling("allow", "", leaves and _ASSUMES_SANDBOX not in call.verdict.reason, rewritten, is_deliberate)
         # Claude Code has asked whoever there is, so this question is only ever shown as the reason for a refusal.
-        is_unanswered = call.verdict and call.verdict.decision == "ask" and not self._caller.can_ask
+        is_unanswered = decision == "ask" and not self._caller.can_ask
         return Ruling("ask" if is_unanswered else "deny", call.refusal or "Claude Code gave no verdict")

@@ -1,6 +1,7 @@
 """Codex's rules for one tool call: its sandbox, its rule files and its approval policy."""
 
 import os
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +22,9 @@ from pitasks.records.sandbox import Sandbox
 from pitasks.records.shell import HostShell
 
 _STRICTNESS = ("allow", "ask", "deny")
+# What `as_typed` puts before a command, if it sets variables.
+_WORD = r"""(?:[^\s'"]|'[^']*'|"'")*"""
+_EXPORTS = re.compile(rf"(?:cd {_WORD} && )?(?:export {_WORD} && )+")
 
 
 class CodexRules(HostRules):
@@ -44,7 +48,8 @@ class CodexRules(HostRules):
         if not self._settings:
             return None
         variables = shell_variables(self._settings, self._thread.id, self._thread.codex.program)
-        if not self._request.arguments.get("command"):  # A login may drop the folder that has the agent programs.
+        if not any(map(self._request.arguments.get, ("command", "rerun"))):
+            # A login may drop the folder that has the agent programs.
             variables["PATH"] = os.pathsep.join(filter(None, [os.environ.get("PATH"), variables.get("PATH")]))
             return HostShell(variables=variables)
         if (sandbox := self.sandbox()) and not (sandbox.network or self._request.arguments.get("unsandboxed")):
@@ -62,8 +67,8 @@ class CodexRules(HostRules):
             policy = ExecPolicy(self._thread.codex.program, settings)
             matches = policy.matches(line)
             # The `export` that stands for `env` would keep Codex from seeing the commands after it.
-            if self._request.arguments.get("env") and (command := self._request.arguments.get("command")):
-                matches += policy.matches(command)
+            if exports := _EXPORTS.match(line):
+                matches += policy.matches(line[exports.end() :])
             rulings = [self._on_match(match) for match in matches]
             # Codex runs a line outside its sandbox if rules allow all of it, unless that would show a denied path.
             is_exempt = all(match.decision == "allow" for match in matches) and not (sandbox and sandbox.unreadable)

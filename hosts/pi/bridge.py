@@ -95,8 +95,8 @@ class Bridge:
         )
         try:
             reply = call_tool(event.name, event.arguments, call)
-        except NeedsVerdict as line:
-            return {"gate": str(line)}
+        except NeedsVerdict as needed:
+            return {"gate": needed.lines}
         except NeedsConfirmation as question:
             return {"question": str(question), "text": DECLINED, "isError": True}
         if cancellation.event.is_set() and reply.waiting:

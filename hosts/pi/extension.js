@@ -309,7 +309,7 @@ export default function (pi, options) {
     while (ctx && !signal?.aborted) {
       start();
       reply = await ask("call", fields, how);
-      if (reply?.gate !== undefined) fields.limits.verdicts.push(await tryGates(toolCtx, call, reply.gate));
+      if (reply?.gate) for (const line of reply.gate) fields.limits.verdicts.push(await tryGates(toolCtx, call, line));
       else if (reply?.question && (await allows(reply.question, signal))) fields.confirmed = true;
       else break;
       reply = undefined;

@@ -1,6 +1,7 @@
 """pi's rules: which tools are on, and what its extensions do to a call. It has no sandbox of its own."""
 
 import os
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -60,7 +61,11 @@ class Limits(Struct):
 
 
 class NeedsVerdict(NeedsConfirmation):
-    """Nothing was done. Put this line before the gates, and call again with their verdict."""
+    """Nothing was done. Put these lines before the gates, and call again with their verdicts."""
+
+    def __init__(self, lines: list[str]) -> None:
+        super().__init__("\n".join(lines))
+        self.lines = lines
 
 
 def rules_for(limits: Limits | None, cwd: str) -> HostRules:
@@ -74,6 +79,7 @@ def rules_for(limits: Limits | None, cwd: str) -> HostRules:
 class PiRules(HostRules):
     def __init__(self, limits: Limits, extensions: list[Extension], cwd: str) -> None:
         self._limits, self._cwd = limits, cwd
+        self._verdicts = {verdict.line: verdict for verdict in limits.verdicts}
         self._gates = [extension for extension in extensions if extension.is_gate]
         known = {*_MAIN_TOOLS, *limits.sources, *(name for extension in extensions for name in extension.tools)}
         self._off = sorted(known - {*limits.usable, *_LOOKING_TOOLS, *_ROUTING_TOOLS})
@@ -94,6 +100,11 @@ class PiRules(HostRules):
         doubt = self._replacement("bash")
         return Ruling("ask" if doubt else "allow", doubt, rewritten=verdict.runs if verdict.runs != line else None)
 
+    def on_commands(self, lines: Sequence[str], *, unsandboxed: bool) -> list[Ruling]:
+        if self._gates and self._has_shell and (unjudged := [line for line in lines if line not in self._verdicts]):
+            raise NeedsVerdict(unjudged)
+        return super().on_commands(lines, unsandboxed=unsandboxed)
+
     def on_subagent(self, plan: Plan, cwd: str) -> Ruling:
         doubts = list(map(self._replacement, _MAIN_TOOLS))
         if plan.runner == "pi":
@@ -111,9 +122,9 @@ class PiRules(HostRules):
     def _verdict(self, line: str) -> Verdict:
         if not self._gates:
             return Verdict(line, blocked=False, reason="", runs=line)
-        if verdict := next((one for one in self._limits.verdicts if one.line == line), None):
-            return verdict
-        raise NeedsVerdict(line)
+        if line not in self._verdicts:
+            raise NeedsVerdict([line])
+        return self._verdicts[line]
 
     def _replacement(self, tool: str) -> str:
         source = self._limits.sources.get(tool, CONFINED)

@@ -36,7 +36,13 @@ def _with_options(table: dict[str, Option], explained: Container[str] = ()) -> C
 
 @_with_options(FOR_COMMANDS)
 class RunCommand(Arguments):
-    command: str
+    command: str | None = None
+    items: Annotated[list[str | int], Meta(description="Run per item, as {}")] = []
+    shards: Annotated[int, Meta(description="Run for {} = 1..{total}")] = 0
+    jobs: int = 0
+    max_fails: int = 0
+    rerun: Annotated[str, Meta(description="Id to run again")] = ""
+    failed: Annotated[bool, Meta(description="Rerun only failures")] = False
     wait: Annotated[bool, Meta(description="Block for the result")] = False
     unsandboxed: Annotated[bool, Meta(description="Ask to run outside the sandbox")] = False
 

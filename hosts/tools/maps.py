@@ -21,10 +21,10 @@ from pitasks.tasks.options import RunOptions
 from pitasks.tasks.rerunning import recall
 
 
-def launch_map(call: Call, given: arguments.RunCommand, options: dict[str, Any]) -> Task:
+def launch_map(call: Call, command: str, given: arguments.RunCommand, options: dict[str, Any]) -> Task:
     if given.items and given.shards:
         raise BadInput("a map runs over `items` or over `shards`", "give one of the two")
-    work = mapped(given.command, given.items or None, shards=given.shards or None, **_pace(given))
+    work = mapped(command, given.items or None, shards=given.shards or None, **_pace(given))
     options |= _permit_items(call, work, options, given.unsandboxed)
     record, is_served = launch.start(call.session, work, cast(RunOptions, options))
     return handle(call.session, record.id, record, is_served)

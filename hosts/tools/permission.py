@@ -2,9 +2,9 @@
 
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pitasks.agents.plan import Plan
 from pitasks.hosts.rules import Ruling
@@ -13,7 +13,15 @@ from pitasks.machine.identity import project_root
 from pitasks.policy.guard import judge
 from pitasks.records import limits
 from pitasks.records.errors import BadInput, Refused
+from pitasks.records.text import one_line
 from pitasks.workspaces.copies import Copy
+
+
+class _Judged(NamedTuple):
+    line: str
+    ruling: Ruling
+    # What the guard is to read, from the task's own directory.
+    written: list[str]
 
 
 def permit_command(
@@ -24,20 +32,44 @@ def permit_command(
         return command, {}
     line = as_typed(call, command, options)
     ruling = call.rules.on_command(line, unsandboxed=unsandboxed)
-    disposable = bool(options.get("workspace"))
     written = [as_typed(call, command, {**options, "cwd": call.cwd})]
     if ruling.rewritten is not None:
-        if disposable and options["cwd"] != call.cwd:  # The line's `cd` would lead out of the workspace.
+        if options.get("workspace") and options["cwd"] != call.cwd:  # The line's `cd` would lead out of the workspace.
             raise BadInput("the host rewrites this command, so put a relative `cd` in it and leave out `cwd`")
         line = command = ruling.rewritten
         written.append(line)
-    sandbox = None if ruling.unsandboxed else call.rules.sandbox()
-    guarded = not (call.confirmed or sandbox or ruling.is_deliberate)
-    doubts = [ask_guard(call, one, options["cwd"], disposable) for one in written if guarded]
-    if sandbox and disposable:
-        doubts.append(_on_workspace(call, options["cwd"]))
-    enforce(call, "command", f"On {options['on']}:\n{line}" if options.get("on") else line, ruling, *doubts)
-    return command, {"host_sandbox": sandbox, "host_shell": call.rules.shell(), "guarded": guarded}
+    return command, _held_to(call, options, [_Judged(line, ruling, written)])
+
+
+def permit_commands(
+    call: Call, commands: Sequence[str], options: Mapping[str, Any], unsandboxed: bool
+) -> dict[str, Any]:
+    """The same for those of a map, which run as they are written or not at all."""
+    lines = [as_typed(call, command, options) for command in commands]
+    rulings = call.rules.on_commands(lines, unsandboxed=unsandboxed)
+    judged = [
+        _Judged(line, ruling.as_written(), [as_typed(call, command, {**options, "cwd": call.cwd})])
+        for command, line, ruling in zip(commands, lines, rulings, strict=True)
+    ]
+    return _held_to(call, options, judged)
+
+
+def _held_to(call: Call, options: Mapping[str, Any], judged: Sequence[_Judged]) -> dict[str, Any]:
+    disposable = bool(options.get("workspace"))
+    sandbox = None if judged and all(one.ruling.unsandboxed for one in judged) else call.rules.sandbox()
+    needs_guard = not (call.confirmed or sandbox)
+    doubts = [_on_workspace(call, options["cwd"])] if sandbox and disposable else []
+    rulings, shown = [], []
+    for line, ruling, written in judged:
+        is_guarded = needs_guard and not ruling.is_deliberate
+        its = [ruling, *(ask_guard(call, one, options["cwd"], disposable) for one in written if is_guarded), *doubts]
+        if len(judged) > 1 and ruling.action == "deny":
+            its[0] = ruling._replace(reason=f"`{one_line(line, 200)}`: {ruling.reason}")
+        rulings += its
+        shown += [line] * any(one.action != "allow" for one in its)
+    enforce(call, "command", "\n".join([f"On {options['on']}:", *shown] if options.get("on") else shown), *rulings)
+    guarded = needs_guard and not all(one.ruling.is_deliberate for one in judged)
+    return {"host_sandbox": sandbox, "host_shell": call.rules.shell(), "guarded": guarded}
 
 
 def permit_subagents(

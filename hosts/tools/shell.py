@@ -6,14 +6,14 @@ import time
 from typing import Any
 
 from pitasks.broker import tasks
-from pitasks.hosts.tools import arguments
+from pitasks.hosts.tools import arguments, maps
 from pitasks.hosts.tools.calls import Call, Reply
 from pitasks.hosts.tools.logs import page_of
 from pitasks.hosts.tools.permission import as_typed, ask_guard, enforce, permit_command
 from pitasks.hosts.tools.waits import own_task, wait_for
 from pitasks.policy.guard import judge
 from pitasks.records.durations import format_duration
-from pitasks.records.errors import BadInput
+from pitasks.records.errors import BadInput, Refused
 from pitasks.records.results import Record
 from pitasks.relay.messages import headline, result_text, task_label
 from pitasks.task import Task
@@ -79,8 +79,15 @@ def run(call: Call, given: arguments.RunCommand) -> Reply:
         raise BadInput("a persistent task is not meant to end, so `wait` needs a `ready` pattern")
     if options.get("notify") is False:
         options["wake"] = False
-    command, held_to = permit_command(call, given.command, options, given.unsandboxed)
-    task = call.session.run(command, **options, **held_to)
+    if given.rerun:
+        task = maps.rerun(call, given, options)
+    elif given.command is None:
+        raise BadInput("missing required field `command`")
+    elif given.items or given.shards:
+        task = maps.launch_map(call, given.command, given, options)
+    else:
+        command, held_to = permit_command(call, given.command, options, given.unsandboxed)
+        task = call.session.run(command, **options, **held_to)
     if given.wait and not task.notice:
         return wait_for(call, [task], until_ready="ready" in options)
     return launched(call, [task])
@@ -141,7 +148,9 @@ def send_input(call: Call, given: arguments.Input) -> Reply:
 
 def _permit_input(call: Call, task: Task, text: str) -> None:
     """What is typed into a running shell is a command too."""
-    about = tasks.look_at(call.session.broker, task.id).about
+    _, state, about = tasks.look_at(call.session.broker, task.id)
+    if state.group:  # Its map's command is not all that reads the text.
+        raise Refused("only the user can send input to an item of a map")
     reader = about.command if judge(about.command, os.path.expanduser(about.cwd)).action == "allow" else "sh"
     guarded = ask_guard(call, f"echo {shlex.quote(text)} | {{ {reader}\n}}", about.cwd)
     # The task may have been given more than the host's shell has now.

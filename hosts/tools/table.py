@@ -17,6 +17,7 @@ _AGENT_LIST_CHARACTERS = 400
 # How errors are worded for a model, which would find itself in another session if it used the command line.
 TERMS = {
     **{f"option:{name}": f"`{name}`" for name, option in (FOR_COMMANDS | FOR_SUBAGENTS).items() if option.models},
+    **{f"option:{name}": f"`{name}`" for name in ("shards", "jobs", "max_fails")},
     "option:no_notify": "`notify: false`",
     "action:force": "ask the user",
     "action:give a command": "give one",
