@@ -65,6 +65,7 @@ class Spec(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
     split: bool = False
     guarded: bool = False
     workspace: bytes | None = None
+    setup: bytes | None = None
     agent: bytes | None = None
     keep_daemons: bool = False
     max_memory: int | None = None

@@ -11,7 +11,7 @@ from pitasks.cli.joining import complete_task_id
 from pitasks.cli.printing import note, print_json, say
 from pitasks.records.errors import BadInput
 from pitasks.task import Task
-from pitasks.tasks.options import Directory, Dollars, Flag, Option, TaskIds, Variables
+from pitasks.tasks.options import Directory, Dollars, Flag, Option, Patterns, TaskIds, Variables
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -31,6 +31,7 @@ _BY_TYPE: dict[object, dict[str, Any]] = {
     Dollars: {"type": float},
     Directory: {"type": click.Path(readable=False)},
     Variables: {"multiple": True, "callback": _variables},
+    Patterns: {"multiple": True, "callback": lambda ctx, _, given: list(given) or None},
     TaskIds: {"multiple": True, "shell_complete": complete_task_id},
 }
 

@@ -11,9 +11,9 @@ from pitasks.schedules import trusting
 
 @verb("trust", example="pitasks trust --show\npitasks trust")
 @click.option("--show", is_flag=True, help="Only print what would be accepted.")
-@click.option("--revoke", is_flag=True, help="Stop the project's schedules, and trust none of its agents.")
+@click.option("--revoke", is_flag=True, help="Stop the project's schedules, and trust nothing of it.")
 def command(show: bool, revoke: bool, json: bool) -> None:
-    """Accept this project's schedules and command agents as they now stand, on this machine.
+    """Accept this project's schedules, command agents and pitasks.toml as they now stand, on this machine.
 
     Until then nothing in its .pi/cron/crons.json runs. A later change needs accepting again.
     """
@@ -28,14 +28,17 @@ def command(show: bool, revoke: bool, json: bool) -> None:
         trusting.accept(connect(given("url")), reviewed)
     schedules = msgspec.to_builtins(reviewed.file.entries)
     agents = [{"name": each.name, "path": each.path, "command": each.command} for each in reviewed.agents]
+    settings = reviewed.project_file.settings
+    own = [msgspec.to_builtins(settings)] if settings.needs_trust else []
     if json:
-        return print_json({"project": str(reviewed.file.project), "schedules": schedules, "agents": agents})
-    for kind, items in (("schedule", schedules), ("agent", agents)):
+        accepted = {"project": str(reviewed.file.project), "schedules": schedules, "agents": agents}
+        return print_json(accepted | ({"settings": own[0]} if own else {}))
+    for kind, items in (("schedule", schedules), ("agent", agents), ("pitasks.toml", own)):
         for item in items:
             # As JSON in ASCII, so that no character of a command can hide another.
             say(f"{kind} {dumps(item)}")
     project = safe(str(reviewed.file.project))
-    if not (schedules or agents):
-        note(f"{project} has no schedules or command agents, so nothing of it runs")
+    if not (schedules or agents or own):
+        note(f"{project} has no schedules, command agents or setup, so nothing of it runs")
     else:
         note("`pitasks trust` accepts these" if show else "these are trusted now; `pitasks trust --revoke` undoes it")

@@ -18,6 +18,7 @@ from pitasks.policy import trust
 from pitasks.records.errors import BadInput, Refused
 from pitasks.schedules import managing
 from pitasks.schedules.cron_file import CronFile
+from pitasks.workspaces.project_file import ProjectFile
 
 
 class Review(NamedTuple):
@@ -25,6 +26,7 @@ class Review(NamedTuple):
 
     file: CronFile
     agents: list[Definition]
+    project_file: ProjectFile
 
 
 def review(directory: str | Path = ".") -> Review:
@@ -37,7 +39,8 @@ def review(directory: str | Path = ".") -> Review:
             raise _bad_entry(file, number, error) from None
     dream = settings.config().dream
     found = catalog.discover(directory).agents
-    return Review(file, [each for each in found if each.needs_trust or (each.project and each.name == dream)])
+    agents = [each for each in found if each.needs_trust or (each.project and each.name == dream)]
+    return Review(file, agents, ProjectFile(file.project))
 
 
 def accept(broker: Broker, reviewed: Review) -> list[store.Schedule]:
@@ -47,6 +50,7 @@ def accept(broker: Broker, reviewed: Review) -> list[store.Schedule]:
     file, session = reviewed.file, default_session_id(reviewed.file.project)
     for agent in reviewed.agents:
         trust.accept(Path(agent.project or ""), Path(agent.path or ""), agent.content)
+    trust.accept(file.project, reviewed.project_file.path, reviewed.project_file.content)
     drafts = []
     for number, (schedule_id, entry) in enumerate(managing.project_entries(file).items(), 1):
         placed = msgspec.structs.replace(entry, cwd=str(file.project / os.path.expanduser(entry.cwd or "")))
@@ -60,7 +64,7 @@ def accept(broker: Broker, reviewed: Review) -> list[store.Schedule]:
 
 
 def revoke(broker: Broker, directory: str | Path = ".") -> Path:
-    """Stops the project's schedules and trusts none of its agents. Returns the project."""
+    """Stops the project's schedules and trusts nothing of it. Returns the project."""
     root = project_root(directory)
     for project in {root, *(Path(each.project) for each in catalog.discover(directory).agents if each.project)}:
         trust.revoke(project)

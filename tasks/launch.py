@@ -29,14 +29,16 @@ from pitasks.records.items import spelt
 from pitasks.records.placeholders import Quoting
 from pitasks.records.results import Head, LaunchedBy, Record
 from pitasks.records.sandbox import Sandbox
+from pitasks.records.setup import SetupRequest
 from pitasks.records.text import encodable, one_line
 from pitasks.relay.messages import Envelope
 from pitasks.tasks import environment
-from pitasks.tasks.options import FOR_COMMANDS, HasId, RunOptions, check_types, of_type
+from pitasks.tasks.options import FOR_COMMANDS, HasId, RunOptions, check_types, of_type, patterns_of
 from pitasks.tasks.remembering import remembered
 
 Command: TypeAlias = str | Sequence[str | os.PathLike[str]]
 _ABOUT_CHARACTERS = 4096
+_NO_SETUP = SetupRequest()
 
 
 class LaunchContext(Protocol):
@@ -94,6 +96,7 @@ class Draft(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     max_cost: float | None
     workspace: bool
     fingerprint: str
+    setup: SetupRequest = _NO_SETUP
     map: MapPlan | None = None
     items: bytes = b""
 
@@ -140,7 +143,16 @@ def draft(work: Work, options: RunOptions, default_queue: str | None = None) -> 
         max_cost=subagent.max_cost if subagent else None,
         workspace=bool(options.get("workspace")),
         fingerprint=digest(head.agent or "", text) if options.get("key") else "-",
+        setup=_setup_request(options) if options.get("workspace") or options.get("include") else _NO_SETUP,
     )
+
+
+def _setup_request(options: RunOptions) -> SetupRequest:
+    if not options.get("workspace"):
+        raise BadInput("<<option:include>> is for a task in a workspace", "add <<option:workspace>>")
+    shell = options.get("host_shell")
+    active = ((shell and shell.variables) or os.environ).get("VIRTUAL_ENV", "")
+    return SetupRequest(patterns_of(options, "include"), os.fsencode(active), options.get("host_permits"))
 
 
 def _as_map(launch: Draft, work: Mapped) -> Draft:
@@ -217,12 +229,14 @@ def submit(
 
     if not launch.workspace:
         return Launched(*store())
-    from pitasks.tasks import sandboxed_copies  # These are slow to import, and most launches have no use for them.
+    from pitasks.tasks import sandboxed_copies, setup  # These are slow to import, and few launches need them.
     from pitasks.workspaces import sending
 
     if launch.spec.sandboxes:
         sandboxed_copies.check_launch(launch.spec)
-    launch.spec.workspace = sending.prepare(broker, task_id, Path(os.fsdecode(launch.spec.cwd)), state.queue)
+    leave_out = setup.prepare(broker, task_id, launch.spec, launch.setup, state.queue, launch.env or ())
+    folder = Path(os.fsdecode(launch.spec.cwd))
+    launch.spec.workspace = sending.prepare(broker, task_id, folder, state.queue, leave_out=leave_out)
     try:
         record, is_served = store()
     except (Refused, UnknownTask):

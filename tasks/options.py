@@ -12,6 +12,7 @@ from typing import Annotated, Any, NamedTuple, Protocol, TypedDict
 from pitasks.records.errors import BadInput
 from pitasks.records.results import Goal, Intent
 from pitasks.records.sandbox import Sandbox
+from pitasks.records.setup import Permit
 from pitasks.records.shell import HostShell
 
 
@@ -25,6 +26,8 @@ Duration = float | str | None
 Dollars = float | None
 Directory = str | os.PathLike[str] | None
 Input = str | bytes | None
+Patterns = str | Sequence[str] | None
+Permits = dict[str, Permit] | None
 Variables = Mapping[str, str] | None
 # Shown each subagent's plan and directory before anything is launched. It may narrow the plan, or raise.
 Review = Callable[[Any, str], None] | None
@@ -45,6 +48,8 @@ VALUE_TYPES: dict[object, ValueType] = {
     Directory: ValueType(str, (str, bytes, os.PathLike), "a str or a path"),
     Input: ValueType(None, (str, bytes), "a str or bytes"),
     Variables: ValueType(dict[str, str], Mapping, "a dict of str"),
+    Patterns: ValueType(list[str], (str, list, tuple), "a pattern, or a list of them"),
+    Permits: ValueType(None, dict, "a dict"),
     TaskIds: ValueType(list[str], object, "tasks, or their ids"),
     Goal | None: ValueType(None, Goal, "a pitasks.Goal"),
     Sandbox | None: ValueType(None, Sandbox, "a Sandbox"),
@@ -115,12 +120,16 @@ class LaunchOptions(TypedDict, total=False):
         ),
     ]
     network: Annotated[Flag, Option("Cut it off from the network, loopback included.", default=True)]
+    include: Annotated[
+        Patterns, Option("Also copy these ignored files to the workspace. Repeatable.", "Ignored files to copy", "GLOB")
+    ]
     tool_call_id: Annotated[Text, _FOR_HOSTS]
     parent_tool_call_id: Annotated[Text, _FOR_HOSTS]
     goal: Annotated[Goal | None, _FOR_HOSTS]
     intent: Annotated[Intent | None, _FOR_HOSTS]
     host_sandbox: Annotated[Sandbox | None, _FOR_HOSTS]
     host_shell: Annotated[HostShell | None, _FOR_HOSTS]
+    host_permits: Annotated[Permits, _FOR_HOSTS]
 
 
 class RunOptions(LaunchOptions, total=False):
@@ -200,6 +209,14 @@ def check_types(given: Mapping[str, object], table: Mapping[str, Option]) -> Non
             for one in value if isinstance(value, list | tuple | set) else [value]:
                 if not (isinstance(one, Iterable if one is value else str) or hasattr(one, "id")):
                     raise BadInput(f"the option {name} holds a value {of_type(one)}", f"give {wanted}")
+
+
+def patterns_of(options: Mapping[str, Any], name: str) -> tuple[str, ...]:
+    given = options.get(name) or ()
+    patterns = (given,) if isinstance(given, str) else tuple(given)
+    if wrong := [one for one in patterns if not isinstance(one, str)]:
+        raise BadInput(f"the option {name} holds a value {of_type(wrong[0])}", "give each pattern as a str")
+    return patterns
 
 
 def of_type(value: object) -> str:

@@ -20,13 +20,19 @@ def check_launch(spec: Spec) -> None:
     if sandbox.unreadable:
         root = WorkTree.around(Path(os.fsdecode(spec.cwd))).root
         changed = git.Git(root).names("ls-files", "-z", "--modified", "--others", "--exclude-standard")
-        if hidden := [
-            name for name in changed if any(paths.covers(one, f"{root}/{name}") for one in sandbox.unreadable)
-        ]:
+        if hidden := _hidden(sandbox, root, changed):
             raise Refused(
                 f"its workspace would put {git.some_paths(hidden)} into git, where its sandbox can't hide that",
                 "have git ignore it, or leave out <<option:workspace>>",
             )
+
+
+def hidden_files(spec: Spec, root: Path, names: list[str]) -> list[str]:
+    return _hidden(resolve(spec.sandboxes, os.path.expanduser("~")), root, names) if spec.sandboxes else []
+
+
+def _hidden(sandbox: Sandbox, root: Path, names: list[str]) -> list[str]:
+    return [name for name in names if any(paths.covers(one, f"{root}/{name}") for one in sandbox.unreadable)]
 
 
 def check_git(sandbox: Sandbox) -> None:

@@ -20,9 +20,11 @@ from pitasks.workers.stages.given_input import given_input
 from pitasks.workers.stages.guard import guard
 from pitasks.workers.stages.host_shell import host_shell
 from pitasks.workers.stages.idle_limit import idle_limit
+from pitasks.workers.stages.includes import fetch_includes, lay_includes
 from pitasks.workers.stages.item import item
 from pitasks.workers.stages.launcher_context import launcher_context, note_stricter
 from pitasks.workers.stages.sandbox import check_workspace, enter_sandbox, resolve_sandbox
+from pitasks.workers.stages.setup import set_up
 from pitasks.workers.stages.stdin_feeder import stdin_feeder
 from pitasks.workers.stages.time_limit import time_limit
 from pitasks.workers.stages.watcher import watcher
@@ -38,12 +40,15 @@ STAGES = (
     environment,
     item,
     check_workspace,
+    fetch_includes,
     workspace,
+    lay_includes,
     guard,
     launcher_context,
     note_stricter,
     resolve_sandbox,
     door,
+    set_up,
     # One of the drivers sets the argv. A stage that wraps the argv goes after them.
     shell,
     subagent,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from functools import partial
 from inspect import isasyncgenfunction
-from typing import Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 
 from pitasks.broker.stored import Spec, Stop
 from pitasks.broker.working import Assigned
@@ -30,6 +30,7 @@ T = TypeVar("T")
 class RunContext:
     spawner: Spawner
     inherited: Inheritance
+    included: IO[bytes]  # the archive of its includes, if they come from another machine
     copy: Copy  # of a workspace task, in the stages after `workspace`
     # The settings in which its worker allows it less than its launcher has.
     stricter: list[str]

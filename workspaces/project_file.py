@@ -1,5 +1,7 @@
 """`pitasks.toml`, at a project's root: what its workspaces need that can't be told from the tree."""
 
+import glob
+import os
 from pathlib import Path
 
 import msgspec
@@ -68,6 +70,16 @@ def _check(settings: ProjectSettings) -> None:
         raise ValueError(f"{bad[0][:40]!r} can't be a variable's name; use letters, digits and _")
     for pattern in (*(settings.setup_inputs or ()), *settings.include, *settings.exclude, *settings.outputs):
         check_pattern(pattern)
+
+
+def from_root(pattern: str, root: Path, prefix: str) -> str:
+    """For a pattern that was typed in the subfolder `prefix`. As in gitignore, one with no slash matches anywhere."""
+    if "/" in pattern.rstrip("/"):
+        is_absolute = pattern.startswith("/") and (real := Path(pattern).resolve()).is_relative_to(root)
+        path = real.relative_to(root) if is_absolute else os.path.join(glob.escape(prefix), pattern)
+        pattern = "/" + os.path.normpath(path).lstrip("/") + "/" * pattern.endswith("/")
+    check_pattern(pattern)
+    return pattern
 
 
 def check_pattern(pattern: str) -> None:

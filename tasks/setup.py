@@ -1,0 +1,83 @@
+"""The launcher's side of a workspace's set-up: it reads the project, holds it to trust, and sends its includes."""
+
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from pitasks.broker.connection import Broker
+from pitasks.broker.stored import Spec
+from pitasks.machine.identity import this_machine
+from pitasks.policy import trust
+from pitasks.records.errors import BadInput, Refused
+from pitasks.records.setup import SetupRequest
+from pitasks.tasks import sandboxed_copies
+from pitasks.workspaces.copies import Copy
+from pitasks.workspaces.git import some_paths
+from pitasks.workspaces.project import Project
+from pitasks.workspaces.project_file import NAME, ProjectFile, from_root
+from pitasks.workspaces.setup import finding, includes
+from pitasks.workspaces.setup.plan import Includes, Setup
+
+
+class Planned(NamedTuple):
+    project: Project
+    setup: Setup
+    leave_out: list[str]  # patterns for what the snapshot must not hold
+
+
+def plan(folder: Path, virtualenv: bytes, queue: str) -> Planned:
+    """Runs no program unless an installation has changed."""
+    project = Project.around(folder)
+    file = ProjectFile(project.root)
+    if file.settings.needs_trust and not _is_trusted(file):
+        raise Refused(f"{file.path} has a `setup` or an `env`, and is not trusted as it stands", "<<action:trust>>")
+    found = finding.find(project, virtualenv, travels=queue != this_machine().queue)
+    installations = [one if file.settings.dependencies else replace(one, recipes=[]) for one in found.installations]
+    setup = Setup(installations=installations, settings=file.settings, is_python=found.is_python)
+    return Planned(project, setup, [*file.settings.exclude, *found.leave_out])
+
+
+def _is_trusted(file: ProjectFile) -> bool:
+    """A subagent that works in a copy has the trust that was given to the original."""
+    copy = Copy.around(file.root)
+    roots = [file.root, *([Path(os.fsdecode(copy.record.snapshot.root))] if copy else [])]
+    return any(trust.is_trusted(root, root / NAME, file.content) for root in roots)
+
+
+def prepare(
+    broker: Broker, task_id: str, spec: Spec, request: SetupRequest, queue: str, own_variables: Collection[bytes]
+) -> list[str]:
+    """Sets `spec.setup`, and returns what the snapshot must leave out."""
+    project, setup, leave_out = plan(Path(os.fsdecode(spec.cwd)), request.virtualenv, queue)
+    setup.permits = request.permits
+    setup.overridden = [name for name in setup.settings.env if name.encode() in own_variables]
+    if names := _included(project, setup, request.include, spec):
+        setup.includes = includes.describe(names, follows_links=not spec.sandboxes)
+        if queue != this_machine().queue:
+            setup.includes = _send(broker, task_id, project.root, setup.includes, queue)
+    spec.setup = None if setup == Setup(permits=request.permits) else msgspec.msgpack.encode(setup)
+    return leave_out
+
+
+def _included(project: Project, setup: Setup, asked: Sequence[str], spec: Spec) -> list[str]:
+    """What the launch itself asks for must be there. The project's patterns may be for files that only some have."""
+    standing = [*includes.listed_patterns(project.root), *setup.settings.include]
+    skipped = [one.folder for one in setup.installations]
+    names = set(includes.matching(project, standing, skipped) if standing else ())
+    names.difference_update(sandboxed_copies.hidden_files(spec, project.root, list(names)))
+    for pattern in asked:
+        found = includes.matching(project, [from_root(pattern, project.root, project.prefix)], skipped)
+        if not found:
+            raise BadInput(f"no untracked file matches {pattern[:80]!r}", "correct the <<option:include>>")
+        if hidden := sandboxed_copies.hidden_files(spec, project.root, found):
+            raise Refused(f"its sandbox hides {some_paths(hidden)}", "leave that out of <<option:include>>")
+        names.update(found)
+    return includes.ignored(project, sorted(names))
+
+
+def _send(broker: Broker, task_id: str, root: Path, described: Includes, queue: str) -> Includes:
+    raise Refused("includes can't yet be sent to another machine")

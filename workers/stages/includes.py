@@ -1,0 +1,37 @@
+"""--include: ignored files are laid over a task's copy, and taken away before its patch is made."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from pitasks.broker.stored import read_spec
+from pitasks.workers.run_context import RunContext, stage
+from pitasks.workspaces.setup import includes
+from pitasks.workspaces.setup.plan import Includes, Setup
+
+
+def _includes(run: RunContext) -> Includes | None:
+    return read_spec(run.spec.setup, Setup).includes if run.spec.setup else None
+
+
+@stage(when=lambda run: run.spec.setup and _includes(run) and not run.is_on_launchers_machine)
+async def fetch_includes(run: RunContext) -> AsyncIterator[None]:
+    """Before the copy is made, which releases all that was sent for the task."""
+    yield
+
+
+@stage(when=lambda run: run.spec.setup and _includes(run))
+async def lay_includes(run: RunContext) -> AsyncIterator[None]:
+    included, root = _includes(run), run.copy.path
+    assert included
+    run.copy.remove_afterwards(includes.names_of(included))
+    try:
+        if run.is_on_launchers_machine:
+            original = Path(os.fsdecode(run.copy.record.snapshot.root))
+            await asyncio.to_thread(includes.lay_from, original, included, root)
+        else:
+            await asyncio.to_thread(includes.lay_archive, run.included, included, root)
+        yield
+    finally:
+        await asyncio.to_thread(includes.take_away, included, root)
