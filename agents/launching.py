@@ -6,8 +6,6 @@ import threading
 from collections.abc import Sequence
 from typing import NamedTuple, Unpack, cast
 
-import msgspec
-
 from pitasks.agents import catalog, child_sessions, dispatch
 from pitasks.agents.child_sessions import REVIEW_STATES, ReviewState
 from pitasks.agents.dispatch import Parent, Sidecar
@@ -17,8 +15,7 @@ from pitasks.broker import tasks
 from pitasks.machine import settings
 from pitasks.records import limits
 from pitasks.records.errors import BadInput, PitasksError, Refused
-from pitasks.records.text import shorten
-from pitasks.relay.messages import Envelope, task_label, wrapped
+from pitasks.relay import events
 from pitasks.tasks import launch
 from pitasks.tasks.launch import LaunchContext, Launched
 from pitasks.tasks.options import FOR_COMMANDS, FOR_SUBAGENTS, AgentOptions, RunOptions, check_types
@@ -109,11 +106,8 @@ def ping(
         raise Refused("only a subagent has a caller to ping")
     if not text.strip():
         raise BadInput("the ping is empty; say what you need from your caller")
-    own = tasks.look_at(session.broker, session.parent).result
-    headline = f"A question from {task_label(own.id, own.name)}, which is still running. Answer it with bg_input."
-    said = wrapped(headline, shorten(text, limits.ANSWER_BYTES)[0])
-    envelope = Envelope(type="subagent_ping", task_id=own.id, intent="steer", wake=True, text=said)
-    question = msgspec.json.encode(envelope)
+    own = tasks.look_at(session.broker, session.parent).state
+    question = events.question(own, text)
     with _one_ping:  # a task has room for one open question
         return store.ping(session.broker, session.caller.session, own.id, question, timeout, cancelled)
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 CONNECT_SECONDS = 2.0
 REPLY_SECONDS = 4.0
 _FORMS = "use redis://[user:password@]host[:port][/db], rediss://… or unix:///path, and percent-encode the password"
+_WITH_A_PATH = ("unix", "door", "link")
 _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _OPTIONS = ("db", "username", "password", *_TLS_FILES)
 
@@ -32,8 +33,9 @@ class Address:
             parts = urlsplit(url)
             options = parse_qsl(parts.query, keep_blank_values=True)
             self.options = dict(options)
-            self.is_door = parts.scheme == "door"
-            self.path = unquote(parts.path) if parts.scheme in ("unix", "door") else None
+            # A confined task reaches its door over named pipes, and an added machine over a socket that ssh carries.
+            self.is_door, self.is_link = parts.scheme == "door", parts.scheme == "link"
+            self.path = unquote(parts.path) if parts.scheme in _WITH_A_PATH else None
             self.host, self.port = parts.hostname or "", parts.port or 6379
             self.db = int(self.options.get("db") or ("" if self.path else parts.path.strip("/")) or 0)
         except ValueError:
@@ -58,6 +60,11 @@ class Address:
         return self._public
 
     __repr__ = __str__
+
+    @property
+    def is_limited(self) -> bool:
+        """Whether a grant stands between, so that the broker's upkeep is for others to do."""
+        return self.is_door or self.is_link
 
     def connect(self, timeout: float = CONNECT_SECONDS) -> socket.socket:
         """A plain socket, before any TLS handshake."""
@@ -140,7 +147,7 @@ def _unused_options(parts: SplitResult, options: list[tuple[str, str]]) -> Itera
 
 
 def _unused_parts(parts: SplitResult, db: int) -> Iterator[str]:
-    if parts.scheme in ("unix", "door"):
+    if parts.scheme in _WITH_A_PATH:
         if parts.netloc.rpartition("@")[2]:
             yield "a unix socket has no host or port; write unix:///path, with three slashes"
     elif parts.port == 0:

@@ -34,6 +34,8 @@ class WorkerPlan(Struct, kw_only=True, rename="camel"):
     lease: float
     log_dir: str
     embedded: bool
+    # It is on a machine that was added over ssh.
+    is_added: bool = False
     # Its confinement and limits, encoded. They decide whose tasks it can run on its own machine.
     context: str = ""
     # Two boots at once under one machine id mean that the machine was copied.
@@ -182,6 +184,13 @@ def launch_count(broker: Broker) -> int:
     return broker.run(command(int, "GET", keys.SEQUENCE))
 
 
+def why_added_machine_is_away(broker: Broker, queue: str) -> str | None:
+    """None unless the queue is an added machine's."""
+    from pitasks.broker.private.added import AddedMachines  # Few commands come here.
+
+    return AddedMachines(broker.embedded.home).why_unserved(queue) if broker.embedded else None
+
+
 def unserved_notice(broker: Broker, queue: str) -> str | None:
     """What to tell someone whose task sits in a queue that no worker serves. None if one does."""
     machine = this_machine()
@@ -189,6 +198,8 @@ def unserved_notice(broker: Broker, queue: str) -> str | None:
         return None
     if is_served(broker, queue):
         return None
+    if why := why_added_machine_is_away(broker, queue):
+        return f"queued, and {why}"
     served = [queue_label(found.name) for found in list_queues(broker) if found.workers]
     served = [name for name in served if not name.startswith("@")]
     start = "pitasks-worker" + ("" if queue.startswith("@") else f" {queue}")

@@ -87,7 +87,7 @@ class Heartbeat:
             requests += [renewal(token), command(object, "PEXPIRE", keys.WAKE_UPS + token, 60_000)]
         if beat % _OWNERS_EVERY == 0 and self.owners:
             requests.append(touch(owners=list(self.owners)))
-            if not self.broker.address.is_door:
+            if not self.broker.address.is_limited:
                 close_dead_sessions(self.broker, only_away=True)
         if requests or self.broker.unconfirmed:
             self.broker.attempt(each(requests))

@@ -141,6 +141,16 @@ class Declared:
         items = {name: _item_of(kind) for name, kind in self._arguments}
         return {name: _fields(kind) or {"": kind} for name, kind in items.items()}
 
+    def check_types(self, arguments: dict[str, list[bytes]]) -> None:
+        """Raises ValueError for words that our own code would not have sent, which a script might store."""
+        for name, columns in self.columns.items():
+            if len(arguments[name]) % len(columns):
+                raise ValueError(f"{name} has part of a row")
+            for at, kind in enumerate(columns.values()):
+                if check := _checker(kind):
+                    for word in arguments[name][at :: len(columns)]:
+                        check(word)
+
     def __call__(self, **given: object) -> Request[object]:
         return Request((self._words(**given),), self._read)
 
@@ -213,6 +223,20 @@ def _to_words(kind: Any, value: str) -> str:
     if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
         return f"_json({value})"
     return f"int({value})" if kind is bool else f"bytes({value})" if kind is msgspec.Raw else value
+
+
+@cache
+def _checker(kind: Any) -> Callable[[bytes], object] | None:
+    if inner := _unless_none(kind):
+        check = _checker(inner)
+        return check and (lambda word: word and check(word))
+    if get_origin(kind) is Literal:
+        return lambda word: msgspec.convert(word.decode(), kind)
+    if kind in (int, float):  # Beyond this, cjson would round a whole number.
+        return msgspec.json.Decoder(Annotated[kind, msgspec.Meta(gt=-(10**14), lt=10**14)]).decode
+    if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
+        return msgspec.json.Decoder(kind).decode
+    return bytes.decode if kind is str else None
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from urllib.parse import quote, urlencode
 
 import msgspec
@@ -22,6 +23,7 @@ from pitasks.records.errors import BrokerDown
 
 # Few enough that Redis is done with them before the quickest task ends.
 _ROWS_AT_ONCE = 12
+_FIELDS = frozenset(("status", "started_at", "ended_at", "worker_name"))
 
 
 @open_to("workers", worker="worker", rows="job_rows")
@@ -31,6 +33,19 @@ def _mirror_jobs(*, worker: str, rows: bytes) -> None:
 
     Each row is a task id, a registry with its member and score, whether the task is still running, and job fields.
     """
+
+
+def rows_within(rows: bytes, queues: list[str], is_own: Callable[[bytes], bool]) -> bytes:
+    """For a door: the rows that touch only these queues' registries, and the usual fields of its own tasks' jobs."""
+    kinds = (StartedJobRegistry, FinishedJobRegistry, FailedJobRegistry)
+    registries = {kind.key_template.format(keys.RQ_PREFIX + queue) for kind in kinds for queue in queues}
+    given = msgspec.json.decode(rows, type=list[tuple[str, str, str, str, bool, list[str]]])
+
+    def is_allowed(task_id: str, registry: str, member: str, score: str, _: bool, fields: list[str]) -> bool:
+        is_usual = registry in registries and member.startswith(task_id) and _FIELDS.issuperset(fields[::2])
+        return is_usual and is_own(task_id.encode())
+
+    return msgspec.json.encode([row for row in given if is_allowed(*row)])
 
 
 class Mirror(Worker):

@@ -28,6 +28,8 @@ def unsafe_reasons(broker: Broker) -> list[str]:
 
 
 def refuse_if_unsafe(broker: Broker) -> None:
+    if broker.address.is_link:  # It leads to a private broker, whose door gave this machine its id.
+        return
     for reason in unsafe_reasons(broker):
         raise BrokerError(f"refusing to work for {broker.address}: {reason}")
     # Not its sessions: those are no reason for a worker that was here first to lose its tasks.

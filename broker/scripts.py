@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import zlib
 from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path
@@ -34,7 +35,12 @@ class Script:
         base = "" if self.name.startswith("migrate") else _read("lib/base")
         body = base + self._arguments() + _with_libraries(self.name, set())
         used = sorted(_constants().keys() & set(re.findall(r"[A-Z][A-Z_]+", body)))
-        return "".join(f"local {name} = {_lua(_constants()[name])}\n" for name in used) + body
+        return self.heading + "".join(f"local {name} = {_lua(_constants()[name])}\n" for name in used) + body
+
+    @cached_property
+    def heading(self) -> str:
+        """Its first line, by which a door knows it. Any version that gives it the same arguments has the same."""
+        return f"-- {self.name} {zlib.crc32(self._arguments().encode()):08x}\n"
 
     @cached_property
     def sha(self) -> str:

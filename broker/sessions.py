@@ -86,7 +86,7 @@ class Census(Row):
     is_suspended: bool
 
 
-@open_to("tasks", id="new_session", machine="signature")
+@open_to("tasks", id="new_session", machine="machine")
 @script
 def _open_session(
     *,

@@ -6,6 +6,7 @@ from signal import SIGCONT, SIGKILL, SIGTERM
 
 from pitasks.broker import fleet, migration
 from pitasks.broker.connection import Broker, connect
+from pitasks.broker.private.added import AddedMachines
 from pitasks.broker.private.embedded import Embedded
 from pitasks.broker.private.processes import signal_workers
 from pitasks.broker.requests import each
@@ -41,11 +42,28 @@ def down(url: str | None = None, *, force: bool = False) -> bool:
             embedded.server.ensure()  # The workers have outcomes to store.
         except BrokerError:
             embedded.server.stop()
+        _stop_added_machines(embedded, plain)
         _stop_workers(embedded, plain)
         embedded.server.stop()
+        machines = AddedMachines(embedded.home)
+        for machine in machines.all():
+            machines.stop_link(machine.name)
     plain.disconnect()
     broker.disconnect()
     return True
+
+
+def _stop_added_machines(embedded: Embedded, broker: Broker) -> None:
+    """One that is out of touch finds the order when it is next linked."""
+    machines = AddedMachines(embedded.home)
+
+    def workers() -> list[fleet.WorkerInfo]:
+        return [worker for worker in fleet.list_workers(broker, starts_nothing=True) if worker.is_added]
+
+    with contextlib.suppress(BrokerError):
+        if machines.all():
+            broker.attempt(each(fleet.drain(worker=one.name, order="cancel") for one in workers()))
+            within(_WORKER_EXIT_SECONDS, lambda: all(machines.trouble(one.host) for one in workers()), pause=0.02)
 
 
 def _stop_workers(embedded: Embedded, broker: Broker) -> None:

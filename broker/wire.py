@@ -158,6 +158,8 @@ def explain(error: Exception, address: Address) -> PitasksError:
         if getattr(error, "verify_message", None):
             return BrokerError(f"can't trust the certificate of {address}: {text}; name its authority in ssl_ca_certs")
         cause = error.strerror or text
+        if address.is_link:
+            return BrokerDown(f"can't reach the machine that added this one: {cause}; it connects again by itself")
         if address.is_door:
             return BrokerDown(f"can't reach the broker through this task's worker: {cause}; its task may have ended")
         return BrokerDown(f"can't reach the broker at {address}: {cause}; start it, or check PITASKS_URL")

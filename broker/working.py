@@ -40,7 +40,7 @@ class _Piece(Row):
     data: bytes
 
 
-@open_to("workers", plan="plan", has="task_or_nothing")
+@open_to("workers", plan="plan", has="this_task")
 @script
 def enrol(*, link: str, plan: WorkerPlan, has: Sequence[str] = ()) -> tuple[int, set[str]]:
     """Registers a worker on a new link. Returns the time, and the tasks that are assigned to it.

@@ -41,7 +41,8 @@ SECTIONS = {
     },
     "Administration": {
         "sessions": "List and close sessions.",
-        "workers": "List workers and queues.",
+        "machine": "Add, list and remove other machines, over ssh.",
+        "workers": "List workers and queues, or drain a worker.",
         "relay": "Show, resend and dismiss undelivered messages.",
         "dash": "Serve the live dashboard.",
         "doctor": "Check the set-up, and say how to fix it.",

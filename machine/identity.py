@@ -70,9 +70,13 @@ def remember_machine() -> None:
 @cache
 def _machine(name: str, chosen_name: str | None, home: str | None) -> Machine:
     origin = _origin(chosen_name, home)
+    # An added machine is told its id, as NAME@ID.
+    told = re.fullmatch(r"(.+)@([0-9a-f]{10})", chosen_name) if chosen_name else None
     user = str(origin.uid)
     with contextlib.suppress(KeyError):
         user = pwd.getpwuid(origin.uid).pw_name
+    if told:
+        return Machine(_plain(told[1]), user, told[2], _plain(told[1]), origin.uid)
     return Machine(_plain(name), user, origin.id, _plain(origin.name), origin.uid)
 
 

@@ -61,7 +61,7 @@ def give_up_on(broker: Broker, worker: str, beat: int, why: str) -> None:
 def watch_while_waiting(broker: Broker) -> None:
     """A client that waits does the duties that no worker may be left to do."""
     heartbeat = heartbeat_of(broker)
-    if not (heartbeat.duties or broker.address.is_door):
+    if not (heartbeat.duties or broker.address.is_limited):
         heartbeat.duties = [LeaseWatch(broker).look, partial(_tend_queues, broker), partial(_supply_workspaces, broker)]
 
 

@@ -66,7 +66,7 @@ def command(
     if broker.embedded:
         broker.embedded.ensure()
     refuse_if_unsafe(broker)
-    if clones.has_copied_owner(broker):
+    if not broker.address.is_link and clones.has_copied_owner(broker):
         raise clones.refusal(broker)
     broker.disconnect()
     return Options(broker.address, shared, name, slots, seconds, pass_env, resources, memory_kept_free(keep_free))

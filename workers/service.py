@@ -74,10 +74,14 @@ class Service:
         self._runs.stop_all(Stop("lost", why=why), grace=0.3)
         self.drain("cancel")
 
+    @property
+    def is_running_tasks(self) -> bool:
+        return bool(self._runs.running)
+
     def announce(self) -> None:
         """Renews RQ's view of this worker. It blocks."""
         if self.mirror:
-            self.mirror.announce(is_busy=bool(self._runs.running))
+            self.mirror.announce(is_busy=self.is_running_tasks)
 
     async def _join(self, link: Link, is_return: bool) -> None:
         if is_return:

@@ -39,6 +39,8 @@ _WORKERS = [
     ("HVALS", {keys.TASK_PACKS: "task", keys.WORKER_PACKS: "worker"}),
     ("HGET", {keys.PACK: "pack"}),
     ("SET PEXPIRE", {keys.OFFER: "worker"}),
+    ("SET", {keys.RESUMABLE: "child"}),
+    ("HGETALL", {keys.OWNERS: "machine"}),
     ("HSET EXPIRE", {keys.RQ_WORKER: "worker"}),
 ]
 

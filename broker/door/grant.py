@@ -15,6 +15,7 @@ returns the word to send, or raises. For a confined task and for an added machin
 | `message` | one about such a task, or any in its own session | likewise |
 | `token` | any: it is kept apart from all others | likewise, or a worker's name |
 | `worker` | none | one of its workers |
+| `child` | none | one that its own tasks launched |
 | `ending` | none | JSON that fits `Ending` |
 | `anything` | any. For a setting, or for an id that the script itself holds to the `worker` | any |
 """
@@ -27,8 +28,9 @@ from importlib import import_module
 from typing import ClassVar, NamedTuple
 
 from pitasks import broker
+from pitasks.broker import keys
 from pitasks.broker.door.commands import COUNTS, Commands
-from pitasks.broker.requests import DECLARED, Callers, Declared
+from pitasks.broker.requests import DECLARED, Callers, Declared, command
 from pitasks.broker.scripts import Command
 from pitasks.broker.wire import Wire
 from pitasks.records.errors import Refused
@@ -116,6 +118,11 @@ class Grant(ABC):
 
     def _check_own_session(self, session: bytes, wire: Wire) -> bytes:
         return self._caller([session, b"", b""], wire, only_own=True)[0]
+
+    def _check_new_map(self, map_id: bytes, wire: Wire) -> bytes:
+        """Its items are stored ahead of its launch, and again if that is repeated."""
+        is_taken = wire.run(command(bool, "EXISTS", keys.TASK.encode() + map_id))
+        return self._check("task")(map_id, wire) if is_taken else map_id
 
     def _check_log(self, name: bytes, wire: Wire) -> bytes:
         self._check("task_or_this")(name.partition(b":")[0], wire)

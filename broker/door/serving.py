@@ -19,6 +19,7 @@ from pitasks.records.limits import MIB
 
 # Over twice the largest prompt or input.
 _MOST_UNREAD_BYTES = 32 * MIB
+_MOST_SCRIPTS = 1000
 _REPLY_SECONDS = 60
 _LOOK_SECONDS = 0.5
 
@@ -38,8 +39,9 @@ def serve(stream: Stream, address: Address, grant: Grant) -> None:
         contextlib.closing(Wire(address)) as wire,
     ):
         stream.settimeout(_LOOK_SECONDS)
+        loaded: dict[bytes, Declared] = {}
         for requests in _batches(stream, grant):
-            checked = [_check(request, grant, wire) for request in requests]
+            checked = [_check(request, grant, wire, loaded) for request in requests]
             replies = iter(wire.exchange([one for one in checked if not isinstance(one, Answered)], _REPLY_SECONDS))
             answers = (one.reply if isinstance(one, Answered) else next(replies) for one in checked)
             unsent = memoryview(b"".join(map(_encode, answers)))
@@ -66,14 +68,13 @@ def _batches(stream: Stream, grant: Grant) -> Iterator[list[object]]:
             return
 
 
-def _check(request: object, grant: Grant, wire: Wire) -> Command | Answered:
+def _check(request: object, grant: Grant, wire: Wire, loaded: dict[bytes, Declared]) -> Command | Answered:
     try:
         if not (isinstance(request, list) and request and all(isinstance(word, bytes) for word in request)):
             raise Refused("that is not a command")
         if request[0] not in (b"EVAL", b"EVALSHA"):
             return grant.narrow_command(request, wire)
-        sha = hashlib.sha1(request[1], usedforsecurity=False).hexdigest() if request[0] == b"EVAL" else None
-        declared = _by_sha(grant.callers).get(sha or request[1].decode())
+        declared = loaded.get(request[1]) if request[0] == b"EVALSHA" else _load(request[1], grant.callers, loaded)
         if declared is None:
             raise Refused(f"{grant.summary}, and only with its worker's version of pitasks")
         arguments = declared.by_name(request[3:])
@@ -87,9 +88,17 @@ def _check(request: object, grant: Grant, wire: Wire) -> Command | Answered:
         return Answered(hiredis.ReplyError(f"REFUSED {grant.summary}, and that request is not well formed: {error}"))
 
 
+def _load(source: bytes, callers: tuple[Callers, ...], loaded: dict[bytes, Declared]) -> Declared | None:
+    """What runs is always our own script. So a worker of the last version can still report, after an upgrade."""
+    declared = _by_heading(callers).get(source[: source.find(b"\n") + 1])
+    if declared and len(loaded) < _MOST_SCRIPTS:
+        loaded[hashlib.sha1(source, usedforsecurity=False).hexdigest().encode()] = declared
+    return declared
+
+
 @cache
-def _by_sha(callers: tuple[Callers, ...]) -> dict[str, Declared]:
-    return {declared.script.sha: declared for declared in all_scripts().values() if declared.callers in callers}
+def _by_heading(callers: tuple[Callers, ...]) -> dict[bytes, Declared]:
+    return {one.script.heading.encode(): one for one in all_scripts().values() if one.callers in callers}
 
 
 def _encode(reply: object) -> bytes:

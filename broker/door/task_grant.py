@@ -1,27 +1,21 @@
 """What a confined task may ask of the broker: to launch tasks within its own limits, and to deal with those."""
 
 import re
+from functools import partial
 from typing import Protocol
-
-import msgspec
 
 from pitasks.broker import keys
 from pitasks.broker.door.commands import FOR_TASKS
 from pitasks.broker.door.grant import Answered, Arguments, Grant, apart
+from pitasks.broker.door.launches import make_anew
 from pitasks.broker.requests import Declared, command
-from pitasks.broker.rq_jobs import new_job
 from pitasks.broker.scripts import Command
-from pitasks.broker.stored import About, Spec, TaskState
+from pitasks.broker.stored import Spec, TaskState
 from pitasks.broker.subagents import child_session
 from pitasks.broker.tasks import HAND_OVER
 from pitasks.broker.wire import Wire
 from pitasks.machine.identity import digest
-from pitasks.records import limits
 from pitasks.records.errors import Refused, UnknownTask
-from pitasks.records.results import Head
-
-# Of a new task's state, what its launcher may choose beyond its record.
-_LAUNCHERS_FIELDS = ("envelope", "detach", "stdin", "map", "max_cost")
 
 
 class Launches(Protocol):
@@ -48,7 +42,8 @@ class TaskGrant(Grant):
         super().narrow_script(declared, arguments, wire)
         name = declared.script.name
         if name == "launch":
-            self._narrow_launch(arguments)
+            adjust = partial(self._launches.narrow, has_own_variables=arguments["env"] != [b""])
+            make_anew(arguments, self._task, adjust, key_scope=self._limits)
         elif name == "emit" and (arguments["role"] != [b"ping"] or not arguments["message"][0].startswith(b"ping-")):
             raise Refused(self.summary)
 
@@ -56,28 +51,6 @@ class TaskGrant(Grant):
         if words[0].decode() == HAND_OVER:
             return Answered(self._launches.take_environment(words[1]).encode())
         return super().narrow_command(words, wire)
-
-    def _narrow_launch(self, arguments: Arguments) -> None:
-        """Its state and job are made anew, since either could otherwise claim anything."""
-        given = msgspec.json.decode(arguments["state"][0], type=TaskState)
-        spec = msgspec.msgpack.decode(arguments["spec"][0], type=Spec)
-        if not (re.fullmatch(r"[abm][0-9a-f]{14}", given.id) and re.fullmatch(r"@?[\w.-]{1,200}", given.queue, re.A)):
-            raise Refused("the task's id or queue is not well formed")
-        if given.subagent != (spec.agent is not None) or given.subagent != given.id.startswith("a"):
-            raise Refused("the task's kind does not fit its work")
-        if bool(given.map) != given.id.startswith("m") or (given.map and given.map.total > limits.MAP_ITEMS_MOST):
-            raise Refused("the map is not well formed")
-        kept = {name: getattr(given, name) for name in (*Head.__struct_fields__, *_LAUNCHERS_FIELDS)}
-        state = TaskState(**kept, phase="queued", session=arguments["caller"][0].decode(), parent=self._task.id)
-        state.user, state.has_workspace = self._task.user, spec.workspace is not None
-        self._launches.narrow(state, spec, has_own_variables=arguments["env"] != [b""])
-        state.env_file, job = spec.env_file or None, new_job(state.id)
-        arguments["state"], arguments["spec"] = [msgspec.json.encode(state)], [msgspec.msgpack.encode(spec)]
-        arguments["job"] = [job.data.encode(), job.created_at.encode()]
-        about = msgspec.json.decode(arguments["about"][0], type=About)
-        arguments["about"] = [msgspec.json.encode(msgspec.structs.replace(about, is_from_sandbox=True))]
-        if self._limits and arguments["key"] != [b""]:  # So that it can't take a key from a task with more rights.
-            arguments["key"] = [digest(arguments["key"][0], self._limits).encode()]
 
     def _is_own(self, session: bytes, wire: Wire) -> bool:
         return session.decode() in self.sessions or session.decode() == child_session(self._task.id)
@@ -109,11 +82,6 @@ class TaskGrant(Grant):
             raise UnknownTask(f"there is no task {task_id.decode()[:40]!r} here: {self.summary}")
         return task_id
 
-    def _check_new_map(self, map_id: bytes, wire: Wire) -> bytes:
-        """Its items are stored ahead of its launch, and again if that is repeated."""
-        is_taken = wire.run(command(bool, "EXISTS", keys.TASK.encode() + map_id))
-        return self._check_task(map_id, wire) if is_taken else map_id
-
     def _check_task_or_this(self, task_id: bytes, wire: Wire) -> bytes:
         return task_id if task_id.decode() == self._task.id else self._check_task(task_id, wire)
 
@@ -136,6 +104,8 @@ class TaskGrant(Grant):
         """Nobody can look its processes up, so each counts as on a machine of its own, and is judged by silence."""
         _, space, process = signature.partition(b" ")
         return signature and digest(self._task.id, signature).encode() + space + process
+
+    _check_machine = _check_signature
 
     def _check_workspace(self, name: bytes, wire: Wire) -> bytes:
         if self._limits:

@@ -6,8 +6,6 @@ which inherits them. A worker's lock file holds the context of the command that 
 
 import contextlib
 import fcntl
-import os
-import stat
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -23,7 +21,7 @@ from pitasks.broker.private.server import PrivateServer
 from pitasks.broker.requests import command, pair, script
 from pitasks.broker.wire import OldFormat, Wire
 from pitasks.machine import daemons
-from pitasks.machine.identity import new_token, this_machine
+from pitasks.machine.identity import this_machine
 from pitasks.machine.patience import within
 from pitasks.records.errors import BrokerDown, BrokerError
 from pitasks.records.version import VERSION
@@ -79,7 +77,7 @@ class Embedded:
         """Like `ensure`, for a background duty: it respects `pitasks down`."""
         if not (self._is_up() if worker else self.server.is_running()) and self.folder.exists():
             with self._start_lock():
-                if not self._stopped_on_purpose.exists():
+                if not self.is_stopped_on_purpose():
                     self.server.ensure()
                     if worker:
                         self._ensure_worker()
@@ -90,9 +88,15 @@ class Embedded:
 
     def step_aside(self, lock: Path) -> None:
         """For a worker that takes no more tasks, so that the next command starts another."""
-        with contextlib.suppress(OSError):
-            if os.path.samestat(lock.stat(), os.fstat(0)):
-                lock.rename(self.folder / f"worker-leaving-{new_token()}.lock")
+        if daemons.is_ours(lock):
+            daemons.move_aside(lock)
+
+    def serves_another_version(self) -> bool:
+        others = set(self.folder.glob("worker-[0-9]*.lock")) - set(self.folder.glob(f"worker-{VERSION}-*.lock"))
+        return any(map(daemons.is_locked, others)) and not self.serving()
+
+    def is_stopped_on_purpose(self) -> bool:
+        return self._stopped_on_purpose.exists()
 
     def any_worker_is_running(self) -> bool:
         return any(map(daemons.is_locked, self.folder.glob("worker-*.lock")))
@@ -111,7 +115,7 @@ class Embedded:
         try:
             self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
             for folder in (self.folder, self.server.socket.parent):
-                _make_private(folder)
+                daemons.make_private(folder)
             lock = open(self.folder / "start.lock", "a", opener=daemons.private)  # noqa: SIM115
         except OSError as error:
             raise BrokerError(f"can't use {self.folder}: {error.strerror}; {_ELSEWHERE}") from None
@@ -178,11 +182,3 @@ def _try_lock(descriptor: int) -> bool:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         return True
     return False
-
-
-def _make_private(folder: Path) -> None:
-    folder.mkdir(mode=0o700, exist_ok=True)
-    found = folder.lstat()
-    if found.st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode):
-        raise BrokerError(f"{folder} is not a folder of yours; remove it, or {_ELSEWHERE}")
-    folder.chmod(0o700)

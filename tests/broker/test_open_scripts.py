@@ -4,9 +4,11 @@ import pkgutil
 from importlib import import_module
 from types import CodeType, FunctionType, ModuleType
 
+import pytest
+
 import pitasks.workers
-from pitasks.broker.door.commands import FOR_TASKS
 from pitasks.broker.door.grant import all_scripts
+from pitasks.broker.door.machine_grant import MachineGrant
 from pitasks.broker.door.task_grant import TaskGrant
 from pitasks.broker.requests import Declared
 
@@ -69,8 +71,9 @@ def test_an_open_script_says_what_its_arguments_name():
         assert not declared.callers or naming <= declared.kinds.keys() <= declared.columns.keys(), name
 
 
-def test_a_tasks_grant_knows_each_kind():
-    kinds = [kind for one in all_scripts().values() if one.callers == "tasks" for kind in one.kinds.values()]
+@pytest.mark.parametrize("grant", [TaskGrant, MachineGrant])
+def test_a_grant_knows_each_kind(grant):
+    kinds = [kind for one in all_scripts().values() if one.callers in grant.callers for kind in one.kinds.values()]
     kinds = [each for kind in kinds for each in (kind.values() if isinstance(kind, dict) else [kind])]
-    kinds += [kind for by_key in FOR_TASKS.values() for kind in by_key.values()]
-    assert {kind for kind in kinds if not hasattr(TaskGrant, f"_check_{kind}")} == {"caller", "own_caller", "message"}
+    kinds += [kind for by_key in grant.commands.values() for kind in by_key.values()]
+    assert {kind for kind in kinds if not hasattr(grant, f"_check_{kind}")} == {"caller", "own_caller", "message"}

@@ -13,6 +13,7 @@ from pitasks.broker.strays import cancel_strays
 from pitasks.records.errors import BrokerDown, PitasksError
 from pitasks.schedules.duty import Scheduler
 from pitasks.tasks.leases import LeaseWatch
+from pitasks.workers.duties.added_worker import AddedWorker
 from pitasks.workers.duties.disk import DiskKeeper
 from pitasks.workers.duties.gauges import GaugeWatch
 from pitasks.workers.duties.machine import MachineWatch
@@ -34,10 +35,7 @@ def _by_thread(broker: Broker, service: Service) -> list[list[Duty]]:
     options = service.options
     # These take no time, so none delays another.
     quick: list[Duty] = [
-        (1, LeaseWatch(broker).look),
         (1, partial(close_dead_sessions, broker)),
-        (1, Scheduler(broker)),
-        (1, MachineWatch(broker, service)),
         (1, GaugeWatch(broker, service)),
         (5, lambda: None if service.draining else service.announce()),
     ]
@@ -45,10 +43,13 @@ def _by_thread(broker: Broker, service: Service) -> list[list[Duty]]:
         (2, partial(recover, broker, options)),
         (2, DiskKeeper(broker, options, service.outbox).tend),
         (2, Subagents(broker, options)),
-        (1, partial(cancel_strays, broker)),
-        (3600, partial(sweep_sessions, broker)),
     ]
     git: list[Duty] = [(1, Workspaces(broker, service.plan.name))]
+    if options.address.is_link:
+        return [quick, slow, git, [(1, AddedWorker(service))]]
+    # The upkeep of the whole broker, which is no business of an added machine's.
+    quick += [(1, LeaseWatch(broker).look), (1, Scheduler(broker)), (1, MachineWatch(broker, service))]
+    slow += [(1, partial(cancel_strays, broker)), (3600, partial(sweep_sessions, broker))]
     if not options.lock:
         return [quick, slow, git]
     return [[(1, PrivateBroker(broker, service).tend), *quick], slow, git, [(1, PrivateWorker(service, options.lock))]]

@@ -11,6 +11,7 @@ from pitasks.broker import fleet, schedules
 from pitasks.broker.connection import Broker
 from pitasks.broker.owners import any_owners
 from pitasks.broker.private import server
+from pitasks.broker.private.added import AddedMachines
 from pitasks.broker.private.embedded import Embedded
 from pitasks.broker.requests import PING
 from pitasks.records.errors import BrokerError
@@ -23,6 +24,7 @@ class PrivateBroker:
     def __init__(self, broker: Broker, service: Service) -> None:
         self._broker, self._service = broker, service
         self._embedded = Embedded(Path(os.environ["PITASKS_DAEMON"]))
+        self._machines = AddedMachines(self._embedded.home)
         self._idle_seconds = float(os.environ.get("PITASKS_IDLE_SECONDS") or IDLE_SECONDS)
         self._last_needed = self._last_look = time.monotonic()
         self._launches: int | None = None
@@ -39,6 +41,8 @@ class PrivateBroker:
         self._embedded.revive(worker=False)
         self._embedded.server.keep_reserve()
         self._line.run(PING)
+        if not (self._service.draining or self._embedded.is_stopped_on_purpose()):
+            self._machines.start_links()
         now = time.monotonic()
         if self._service.draining or now - self._last_look < self._idle_seconds / 60:
             return
@@ -55,7 +59,7 @@ class PrivateBroker:
             or any_owners(self._broker)
             or schedules.any_active(self._broker)
             or fleet.unfinished_count(self._broker)
-            or any(not worker.embedded for worker in fleet.list_workers(self._broker))
+            or any(not (worker.embedded or worker.is_added) for worker in fleet.list_workers(self._broker))
         )
 
     def _stop_if_still_idle(self) -> None:

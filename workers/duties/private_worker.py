@@ -1,10 +1,10 @@
 """A private worker's place among the others: it steps aside and leaves when it is one too many."""
 
-import os
 import time
 from pathlib import Path
 
 from pitasks.broker.private.embedded import Embedded, key_of
+from pitasks.machine import daemons
 from pitasks.tasks.environment import environment_folder
 from pitasks.workers.service import Service
 
@@ -21,7 +21,7 @@ class PrivateWorker:
     def __call__(self) -> None:
         if self._service.draining or not self._embedded.folder.exists():
             return
-        if not (self._lock.exists() and os.path.samestat(self._lock.stat(), os.fstat(0))):
+        if not daemons.is_ours(self._lock):
             self._service.drain_from_thread("retire")  # No command can find it any more.
         elif self._is_needed():
             self._last_needed = time.monotonic()

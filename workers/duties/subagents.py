@@ -22,7 +22,8 @@ class Subagents:
     def __call__(self) -> None:
         self._note_endings()
         self._remove_files()
-        store.close_orphaned_sessions(self._broker)
+        if not self._broker.address.is_link:
+            store.close_orphaned_sessions(self._broker)
 
     def _note_endings(self) -> None:
         ids = [task_id for task_id in os.listdir(self._links) if task_id not in self._ended]

@@ -4,16 +4,14 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
-import msgspec
-
 from pitasks.broker import tasks
 from pitasks.machine.identity import new_token
 from pitasks.machine.patterns import compile_pattern, matching_lines
 from pitasks.records import limits
 from pitasks.records.errors import BrokerError
 from pitasks.records.logs import Channel, Piece
-from pitasks.records.text import LineCleaner, clean, shorten
-from pitasks.relay.messages import Envelope, task_label, wrapped
+from pitasks.records.text import LineCleaner, clean
+from pitasks.relay import events
 from pitasks.workers.run_context import RunContext, stage
 
 _SCAN_BYTES = 256 * limits.KIB
@@ -75,7 +73,7 @@ class _Lines:
 
     async def send_ready(self) -> None:
         line = await self._ready_line
-        while not await self._emit("ready", f"ready-{self._run.id}", "is ready", line):
+        while not await self._emit("ready", f"ready-{self._run.id}", line):
             await asyncio.sleep(0.2)
 
     async def send_matches(self) -> None:
@@ -84,23 +82,20 @@ class _Lines:
             message_id, is_sent = f"event-{new_token()}", False
             while not is_sent:
                 count = len(self._gathered)
-                what = "printed these lines" + (" and more" if count > _MOST_LINES else "")
-                is_sent = await self._emit("watch", message_id, what, "\n".join(self._gathered[:_MOST_LINES]))
+                lines = "\n".join(self._gathered[:_MOST_LINES])
+                is_sent = await self._emit("watch", message_id, lines, has_more=count > _MOST_LINES)
                 if is_sent:
                     del self._gathered[:count]
                     if not self._gathered:
                         self._has_matches.clear()
                 await asyncio.sleep(_SECONDS_BETWEEN_EVENTS)
 
-    async def _emit(self, role: str, message_id: str, what: str, lines: str) -> bool:
+    async def _emit(self, role: str, message_id: str, lines: str, *, has_more: bool = False) -> bool:
         """False if it must be tried again: Redis is away, or the last event has not been placed."""
         state = self._run.state
         self._run.worker.outbox.flush(self._run.log)  # Whoever is told of a line can then read it.
-        envelope = msgspec.json.decode(state.envelope or "", type=Envelope)
-        label = task_label(state.id, state.name)
-        envelope.type, envelope.details = "task_event", {"event": role}
-        envelope.text = wrapped(f"Running {label} {what}.", shorten(lines, limits.OUTPUT_BYTES - 256)[0])
-        event = tasks.emit(id=state.id, role=role, message=message_id, envelope=msgspec.json.encode(envelope))
+        envelope = events.printed(state, role, lines, has_more=has_more)
+        event = tasks.emit(id=state.id, role=role, message=message_id, envelope=envelope)
         with contextlib.suppress(BrokerError):
             return await self._run.worker.contact.call(event)
         return False

@@ -1,0 +1,35 @@
+"""The messages that a task sends while it runs."""
+
+import msgspec
+
+from pitasks.broker.stored import TaskState
+from pitasks.records import limits
+from pitasks.records.text import shorten
+from pitasks.relay.messages import Envelope, task_label, wrapped
+
+_MORE = " and more"
+
+
+def printed(state: TaskState, role: str, lines: str, *, has_more: bool = False) -> bytes:
+    """For `ready` or `watch`."""
+    envelope = msgspec.json.decode(state.envelope or "", type=Envelope)
+    what = "is ready" if role == "ready" else "printed these lines" + _MORE * has_more
+    envelope.type, envelope.details = "task_event", {"event": role}
+    headline = f"Running {task_label(state.id, state.name)} {what}."
+    envelope.text = wrapped(headline, shorten(lines, limits.OUTPUT_BYTES - 256)[0])
+    return msgspec.json.encode(envelope)
+
+
+def question(state: TaskState, text: str) -> bytes:
+    headline = f"A question from {task_label(state.id, state.name)}, which is still running. Answer it with bg_input."
+    said = wrapped(headline, shorten(text, limits.ANSWER_BYTES)[0])
+    return msgspec.json.encode(Envelope(type="subagent_ping", task_id=state.id, intent="steer", wake=True, text=said))
+
+
+def retold(state: TaskState, role: str, text: str) -> bytes:
+    """An event whose sender is not trusted. Only what is inside its wrapper is kept, and that is wrapped again."""
+    headline, _, body = text.partition("\n")
+    body = body.removeprefix("<task-output>\n").removesuffix("\n</task-output>")
+    if role == "ping":
+        return question(state, body)
+    return printed(state, role, body, has_more=headline.endswith(f"{_MORE}."))
