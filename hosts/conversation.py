@@ -31,6 +31,7 @@ class McpRequest:
     cwd: str
     can_ask: bool = False
     confirmed: bool = False
+    allows_setup: bool | None = None
     room: int = REPLY_CHARACTERS  # how much of a reply the model gets to see
     meta: Mapping[str, Any] = field(default_factory=dict)
     cancellation: Cancellation = field(default_factory=Cancellation)
@@ -91,6 +92,7 @@ class McpConversation:
             cancellation=request.cancellation,
             can_ask=request.can_ask and not self.one_shot,
             confirmed=request.confirmed,
+            allows_setup=request.allows_setup,
             wakes=self.wakes(request),
             room=request.room,
         )

@@ -30,6 +30,7 @@ from pitasks.records.placeholders import Quoting
 from pitasks.records.results import Head, LaunchedBy, Record
 from pitasks.records.sandbox import Sandbox
 from pitasks.records.setup import SetupRequest
+from pitasks.records.shell import HostShell
 from pitasks.records.text import encodable, one_line
 from pitasks.relay.messages import Envelope
 from pitasks.tasks import environment
@@ -150,9 +151,12 @@ def draft(work: Work, options: RunOptions, default_queue: str | None = None) -> 
 def _setup_request(options: RunOptions) -> SetupRequest:
     if not options.get("workspace"):
         raise BadInput("<<option:include>> is for a task in a workspace", "add <<option:workspace>>")
-    shell = options.get("host_shell")
-    active = ((shell and shell.variables) or os.environ).get("VIRTUAL_ENV", "")
-    return SetupRequest(patterns_of(options, "include"), os.fsencode(active), options.get("host_permits"))
+    active = active_virtualenv(options.get("host_shell"))
+    return SetupRequest(patterns_of(options, "include"), active, options.get("host_permits"))
+
+
+def active_virtualenv(shell: HostShell | None) -> bytes:
+    return os.fsencode(((shell and shell.variables) or os.environ).get("VIRTUAL_ENV", ""))
 
 
 def _as_map(launch: Draft, work: Mapped) -> Draft:

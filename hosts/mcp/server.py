@@ -22,7 +22,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from pitasks.hosts.conversation import Answer, McpConversation, McpRequest
 from pitasks.hosts.mcp.clients import Clients
-from pitasks.hosts.tools.calls import DECLINED, NeedsConfirmation, Reply, is_child
+from pitasks.hosts.tools.calls import DECLINED, AsksAboutSetup, NeedsConfirmation, Reply, is_child
 from pitasks.hosts.tools.table import BY_NAME, INSTRUCTIONS, failure
 from pitasks.records.errors import PitasksError
 from pitasks.records.version import VERSION
@@ -30,6 +30,8 @@ from pitasks.records.version import VERSION
 Context = ServerRequestContext[Any]
 
 _START_DIRECTORY = os.getcwd()
+# A client sends only its latest answers, so it is given an earlier yes to hand back.
+_CONFIRMED = "confirmed"
 # Clients give up on a call that has been silent for long.
 _PROGRESS_SECONDS = 20
 # With these, Codex sends its sandbox and its own program's path with each call.
@@ -104,16 +106,21 @@ class McpServer:
             conversation = self._clients.conversation(_client_name(context), meta)
         except PitasksError as error:
             return _result(Answer(failure(error).text, is_error=True))
-        consent = (params.input_responses or {}).get("consent")
+        answers = dict(params.input_responses or {})
         while True:
-            request.confirmed = _has_agreed(consent)
+            request.confirmed = _has_agreed(answers.get("consent")) or params.request_state == _CONFIRMED
+            request.allows_setup = _has_agreed(answers["setup"]) if "setup" in answers else None
             try:
-                answer = await self._answer(context, conversation, request, declined=bool(consent) > request.confirmed)
+                declined = "consent" in answers and not request.confirmed
+                answer = await self._answer(context, conversation, request, declined=declined)
             except NeedsConfirmation as question:
+                about = "setup" if isinstance(question, AsksAboutSetup) else "consent"
                 form = _form(conversation.pages(str(question)))
                 if context.protocol_version in MODERN_PROTOCOL_VERSIONS:  # The client asks, and then calls again.
-                    return types.InputRequiredResult(input_requests={"consent": types.ElicitRequest(params=form)})
-                consent = await _ask(context, form)
+                    asking: types.InputRequests = {about: types.ElicitRequest(params=form)}
+                    state = _CONFIRMED if request.confirmed else None
+                    return types.InputRequiredResult(input_requests=asking, request_state=state)
+                answers[about] = await _ask(context, form)
             else:
                 self._wire.once_written[context.request_id] = partial(conversation.sent, request, answer)
                 return _result(answer)

@@ -11,7 +11,7 @@ from pitasks.hosts.pi.conversation import PiConversation
 from pitasks.hosts.pi.declarations import declarations
 from pitasks.hosts.pi.pipe import Hello, PiEvent, Pipe
 from pitasks.hosts.pi.rules import NeedsVerdict, rules_for
-from pitasks.hosts.tools.calls import DECLINED, Call, Cancellation, NeedsConfirmation, is_child
+from pitasks.hosts.tools.calls import DECLINED, AsksAboutSetup, Call, Cancellation, NeedsConfirmation, is_child
 from pitasks.hosts.tools.table import call_tool, failure
 from pitasks.policy.guard.polling import PollingRule
 from pitasks.records.errors import PitasksError
@@ -92,11 +92,14 @@ class Bridge:
             cancellation=cancellation,
             can_ask=event.can_ask and not is_child(),
             confirmed=event.confirmed,
+            allows_setup=event.allows_setup,
         )
         try:
             reply = call_tool(event.name, event.arguments, call)
         except NeedsVerdict as needed:
             return {"gate": needed.lines}
+        except AsksAboutSetup as question:
+            return {"setup": str(question)}
         except NeedsConfirmation as question:
             return {"question": str(question), "text": DECLINED, "isError": True}
         if cancellation.event.is_set() and reply.waiting:

@@ -310,6 +310,7 @@ export default function (pi, options) {
       start();
       reply = await ask("call", fields, how);
       if (reply?.gate) for (const line of reply.gate) fields.limits.verdicts.push(await tryGates(toolCtx, call, line));
+      else if (reply?.setup) fields.allowsSetup = await allows(reply.setup, signal);
       else if (reply?.question && (await allows(reply.question, signal))) fields.confirmed = true;
       else break;
       reply = undefined;

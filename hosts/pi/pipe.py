@@ -62,6 +62,7 @@ class PiEvent(Struct, kw_only=True, rename="camel"):
     ids: list[str] = []
     can_ask: bool = False
     confirmed: bool = False
+    allows_setup: bool | None = None
     by_user: bool = False
     goes_on: bool = False
     failed: bool = False

@@ -34,7 +34,7 @@ def delegate(call: Call, given: arguments.Delegate) -> Reply:
         sync=given.wait,
         parent=call.parent,
         **options,
-        **permit_subagents(call, shown, options.get("env"), given.unsandboxed),
+        **permit_subagents(call, shown, options, given.unsandboxed),
     )
     if not delegation.sync or delegation.tasks[0].notice:
         return launched(call, delegation.tasks, delegation.note)

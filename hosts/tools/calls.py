@@ -1,15 +1,16 @@
 """What a host gives a tool, and what it gets back."""
 
 import os
+import shlex
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from pitasks.agents.dispatch import Parent, is_subagent
 from pitasks.hosts.rules import HostRules
-from pitasks.records.errors import PitasksError
+from pitasks.records.errors import BadInput, PitasksError
 from pitasks.records.results import Result
 from pitasks.relay.delivery import Delivery
 from pitasks.relay.waiting import Waiting
@@ -60,6 +61,7 @@ class Call:
     cancellation: Cancellation = field(default_factory=Cancellation)
     can_ask: bool = False  # a person is there to answer `NeedsConfirmation`
     confirmed: bool = False  # and has said yes to this call
+    allows_setup: bool | None = None  # their answer to `AsksAboutSetup`
     wakes: bool = True  # a result reaches a model that has ended its turn
     room: int = REPLY_CHARACTERS
 
@@ -93,6 +95,28 @@ class NeedsConfirmation(PitasksError):
     def __init__(self, text: str) -> None:
         super().__init__()
         self.args = (text,)  # It holds a command, in which nothing is markup.
+
+
+class AsksAboutSetup(NeedsConfirmation):
+    """Call again with `allows_setup`, whatever the answer, since the task may run without its set-up."""
+
+
+def question(what: str, reasons: str, shown: str) -> str:
+    # Not `clean`: what a terminal would be left showing could hide a part of the command.
+    text = f"Allow this {what}? {reasons}.\n\n{shown}"
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def as_typed(call: Call, command: str, options: Mapping[str, Any]) -> str:
+    """The line with which the host's own shell would do the same, since a directory or a variable can change all."""
+    before = []
+    if (cwd := options["cwd"]) != call.cwd:
+        before.append(f"cd {shlex.quote(os.path.expanduser(cwd))}")
+    for name, value in (options.get("env") or {}).items():
+        if not (name.isascii() and name.isidentifier()):
+            raise BadInput(f"bad environment variable {name[:40]!r}: use letters, digits and _")
+        before.append(f"export {name}={shlex.quote(value)}")
+    return " && ".join([*before, command])
 
 
 DECLINED = "Error: the user did not allow this command, so it was not run. Don't try another way round; ask them."

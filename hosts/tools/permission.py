@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 from pitasks.agents.plan import Plan
 from pitasks.hosts.rules import Ruling
-from pitasks.hosts.tools.calls import Call, NeedsConfirmation, is_child
+from pitasks.hosts.tools.calls import Call, NeedsConfirmation, as_typed, is_child, question
+from pitasks.hosts.tools.setup_permission import permit_setup
 from pitasks.machine.identity import project_root
 from pitasks.policy.guard import judge
 from pitasks.records import limits
 from pitasks.records.errors import BadInput, Refused
+from pitasks.records.setup import Permit
 from pitasks.records.text import one_line
 from pitasks.workspaces.copies import Copy
 
@@ -69,17 +71,21 @@ def _held_to(call: Call, options: Mapping[str, Any], judged: Sequence[_Judged]) 
         shown += [line] * any(one.action != "allow" for one in its)
     enforce(call, "command", "\n".join([f"On {options['on']}:", *shown] if options.get("on") else shown), *rulings)
     guarded = needs_guard and not all(one.ruling.is_deliberate for one in judged)
-    return {"host_sandbox": sandbox, "host_shell": call.rules.shell(), "guarded": guarded}
+    held_to = {"host_sandbox": sandbox, "host_shell": call.rules.shell(), "guarded": guarded}
+    return held_to | {"host_permits": permit_setup(call, {**options, **held_to}) if disposable else {}}
 
 
 def permit_subagents(
-    call: Call, shown: str, env: Mapping[str, str] | None = None, unsandboxed: bool = False
+    call: Call, shown: str, options: Mapping[str, Any] | None = None, unsandboxed: bool = False
 ) -> dict[str, Any]:
     """The launch options that put each plan before the host, and hold the subagent to its limits."""
     sandbox, leaving = call.rules.sandbox(), []
     if sandbox and unsandboxed:
         leaving = [call.rules.on_command(shlex.join(["pitasks", "agent", shown]), unsandboxed=True).as_written()]
         sandbox = None if leaving[0].unsandboxed else sandbox
+    options, permits = options or {}, dict[str, Permit]()
+    env = options.get("env")
+    held_to = {"host_sandbox": sandbox, "host_shell": call.rules.shell(), "host_permits": permits}
 
     def review(plan: Plan, cwd: str) -> None:
         line = as_typed(call, plan.command or plan.runner, {"cwd": cwd, "env": env})
@@ -93,8 +99,10 @@ def permit_subagents(
         if sandbox and plan.workspace:
             rulings.append(_on_workspace(call, cwd))
         enforce(call, "subagent", f"{plan.agent}: {line}\n{shown}", *leaving, *rulings)
+        if plan.workspace and not permits:  # The steps of one launch share a directory.
+            permits.update(permit_setup(call, {**options, **held_to, "cwd": cwd}))
 
-    return {"host_sandbox": sandbox, "host_shell": call.rules.shell(), "review": review}
+    return held_to | {"review": review}
 
 
 def _on_workspace(call: Call, cwd: str) -> Ruling:
@@ -105,18 +113,6 @@ def _on_workspace(call: Call, cwd: str) -> Ruling:
     if project_root(start) == root and not any((folder / "HEAD").exists() for folder in between):
         return Ruling("allow")
     return Ruling("ask", "Its workspace is copied from another repository than this project, outside the sandbox")
-
-
-def as_typed(call: Call, command: str, options: Mapping[str, Any]) -> str:
-    """The line with which the host's own shell would do the same, since a directory or a variable can change all."""
-    before = []
-    if (cwd := options["cwd"]) != call.cwd:
-        before.append(f"cd {shlex.quote(os.path.expanduser(cwd))}")
-    for name, value in (options.get("env") or {}).items():
-        if not (name.isascii() and name.isidentifier()):
-            raise BadInput(f"bad environment variable {name[:40]!r}: use letters, digits and _")
-        before.append(f"export {name}={shlex.quote(value)}")
-    return " && ".join([*before, command])
 
 
 def ask_guard(call: Call, command: str, cwd: str, disposable: bool = False) -> Ruling:
@@ -139,6 +135,4 @@ def enforce(call: Call, what: str, shown: str, *rulings: Ruling) -> None:
         return
     if not call.can_ask:
         raise Refused(f"blocked, as nobody is here to confirm it. {reasons}. Ask the user to run it")
-    # Not `clean`: what a terminal would be left showing could hide a part of the command.
-    text = f"Allow this {what}? {reasons}.\n\n{shown}"
-    raise NeedsConfirmation("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text))
+    raise NeedsConfirmation(question(what, reasons, shown))

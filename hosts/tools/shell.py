@@ -7,9 +7,9 @@ from typing import Any
 
 from pitasks.broker import tasks
 from pitasks.hosts.tools import arguments, maps
-from pitasks.hosts.tools.calls import Call, Reply
+from pitasks.hosts.tools.calls import Call, Reply, as_typed
 from pitasks.hosts.tools.logs import page_of
-from pitasks.hosts.tools.permission import as_typed, ask_guard, enforce, permit_command
+from pitasks.hosts.tools.permission import ask_guard, enforce, permit_command
 from pitasks.hosts.tools.waits import own_task, wait_for
 from pitasks.policy.guard import judge
 from pitasks.records.durations import format_duration
