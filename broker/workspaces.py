@@ -11,7 +11,8 @@ from msgspec import Struct
 
 from pitasks.broker import keys
 from pitasks.broker.connection import Broker
-from pitasks.broker.requests import Request, command, commands, existing, open_to, pair, script
+from pitasks.broker.requests import Request, Row, command, commands, existing, open_to, pair, script
+from pitasks.broker.stored import Spec, read_spec
 from pitasks.machine.identity import digest, new_token
 from pitasks.records import limits
 from pitasks.records.errors import BrokerError, PitasksError
@@ -35,12 +36,18 @@ class Pack(Struct, frozen=True):
 
 
 class Want(Struct, frozen=True):
-    """A worker took a task whose packs build on trees that it lacks. Any of `choices` would do; the first is all."""
+    """A worker took a task whose packs build on trees that it lacks. `machine` is the launcher's."""
 
-    choices: list[tuple[str, ...]]
     held: list[str]
     machine: str
-    root: bytes
+
+
+class Taker(Row):
+    """A worker that may take a task. Its offer has the trees that it holds, latest first, and its warm copies' keys."""
+
+    name: str
+    machine: str
+    offer: str
 
 
 class PatchSummary(Struct, frozen=True, omit_defaults=True):
@@ -69,19 +76,24 @@ def release_packs(*, id: str | None = None, worker: str = "", packs: Sequence[st
     """A worker is done with the named packs, and a task with all of its own."""
 
 
-def offer(broker: Broker, worker: str, trees: Sequence[str]) -> None:
-    broker.attempt(command(object, "SET", keys.OFFER + worker, " ".join(trees), "PX", _OFFER_MS))
+@open_to("tasks", queue="workspace_queue")
+@script
+def list_takers(*, queue: str) -> list[Taker]:
+    """The workers of a queue, but for those that are draining."""
 
 
-def offers(broker: Broker, workers: Sequence[str]) -> list[list[str]]:
-    """The trees that each worker holds, latest first."""
-    stored = broker.run(command(list[str | None], "MGET", *(keys.OFFER + one for one in workers))) if workers else []
-    return [(trees or "").split() for trees in stored]
+def offer(broker: Broker, worker: str, held: Sequence[str]) -> None:
+    broker.attempt(command(object, "SET", keys.OFFER + worker, " ".join(held), "PX", _OFFER_MS))
 
 
-def expect(broker: Broker, task_id: str) -> None:
+def expect(task_id: str) -> Request[object]:
     """Notes that a task needs its workspace, until `release_packs`."""
-    broker.run(_put(keys.TASK_PACKS + task_id, "", "", limits.RETENTION_MS))
+    return _put(keys.TASK_PACKS + task_id, "", "", limits.RETENTION_MS)
+
+
+def spec_of(broker: Broker, task_id: str) -> Spec | None:
+    stored = broker.run(command(bytes | None, "HGET", keys.TASK + task_id, "spec"))
+    return read_spec(stored, Spec) if stored else None
 
 
 def expected(broker: Broker, task_ids: Sequence[str]) -> set[str]:

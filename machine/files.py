@@ -1,6 +1,8 @@
-"""Writing a file whole, and reading one that may not be there."""
+"""Writing a file whole, and reading or removing one that may not be there."""
 
 import os
+import stat
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -46,3 +48,21 @@ def link_or_empty(path: str) -> str:
         return os.readlink(path)
     except OSError:
         return ""
+
+
+def remove_path(path: Path | bytes) -> None:
+    """A file, a link, or a folder with all that it holds."""
+    with suppress(FileNotFoundError):
+        if not stat.S_ISDIR(os.lstat(path).st_mode):
+            return os.unlink(path)
+        import shutil  # At the top, it would slow every command.
+
+        try:
+            shutil.rmtree(path)
+        except PermissionError:  # Some tools leave their caches read-only.
+            os.chmod(path, 0o700)
+            for parent, children, _ in os.walk(os.fsdecode(path)):
+                for child in (Path(parent, name) for name in children):
+                    if not child.is_symlink():
+                        child.chmod(0o700)
+            shutil.rmtree(path)

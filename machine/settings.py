@@ -21,6 +21,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     internal_operations_provider: str | None = None
     internal_operations_model: str | None = None
     dream: str | None = None
+    warm_copies_gib: float = 20
 
 
 def state_dir() -> Path:

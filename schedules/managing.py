@@ -24,7 +24,7 @@ from pitasks.schedules.cron_file import CronEntry, CronFile
 from pitasks.schedules.stored import Launch
 from pitasks.tasks import environment, launch
 from pitasks.tasks.options import RunOptions
-from pitasks.workspaces.snapshot import WorkTree
+from pitasks.workspaces.project import Project
 
 DREAM_SECONDS = 3 * 3600
 DREAM_PROMPT = "Review this project's recent work, and consolidate what is worth remembering, as your instructions say."
@@ -167,7 +167,7 @@ def build(
     if draft.head.queue == machine.queue:
         _check_directory(Path(os.fsdecode(draft.spec.cwd)))
     if draft.workspace:
-        WorkTree.around(Path(os.fsdecode(draft.spec.cwd)))
+        Project.around(Path(os.fsdecode(draft.spec.cwd))).check()
     draft.spec.env_file = environment.hand_over(broker, draft.head.queue, extra.get("host_shell")) or ""
     now = broker.run(SERVER_TIME)
     plan = SchedulePlan(

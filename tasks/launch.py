@@ -97,6 +97,7 @@ class Draft(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     max_cost: float | None
     workspace: bool
     fingerprint: str
+    fresh: bool = False
     setup: SetupRequest = _NO_SETUP
     map: MapPlan | None = None
     items: bytes = b""
@@ -143,9 +144,16 @@ def draft(work: Work, options: RunOptions, default_queue: str | None = None) -> 
         takes_input=subagent.steerable if subagent else spec.stdin,
         max_cost=subagent.max_cost if subagent else None,
         workspace=bool(options.get("workspace")),
+        fresh=bool(options.get("fresh")) and _check_fresh(options),
         fingerprint=digest(head.agent or "", text) if options.get("key") else "-",
         setup=_setup_request(options) if options.get("workspace") or options.get("include") else _NO_SETUP,
     )
+
+
+def _check_fresh(options: RunOptions) -> bool:
+    if not options.get("workspace"):
+        raise BadInput("<<option:fresh>> is for a task in a workspace", "add <<option:workspace>>")
+    return True
 
 
 def _setup_request(options: RunOptions) -> SetupRequest:
@@ -236,11 +244,22 @@ def submit(
     from pitasks.tasks import sandboxed_copies, setup  # These are slow to import, and few launches need them.
     from pitasks.workspaces import sending
 
-    if launch.spec.sandboxes:
-        sandboxed_copies.check_launch(launch.spec)
-    leave_out = setup.prepare(broker, task_id, launch.spec, launch.setup, state.queue, launch.env or ())
-    folder = Path(os.fsdecode(launch.spec.cwd))
-    launch.spec.workspace = sending.prepare(broker, task_id, folder, state.queue, leave_out=leave_out)
+    spec = launch.spec
+    if spec.sandboxes:
+        sandboxed_copies.check_launch(spec)
+    leave_out = setup.prepare(broker, task_id, spec, launch.setup, state.queue, launch.env or ())
+    if spec.sandboxes:
+        sandboxed_copies.check_files(spec, leave_out)
+    spec.workspace, warm = sending.prepare(
+        broker,
+        task_id,
+        Path(os.fsdecode(spec.cwd)),
+        state.queue,
+        leave_out=leave_out,
+        sandboxes=spec.sandboxes,
+        fresh=launch.fresh,
+    )
+    state.prefers = warm or None
     try:
         record, is_served = store()
     except (Refused, UnknownTask):

@@ -73,6 +73,6 @@ def _tend_queues(broker: Broker) -> None:
 
 def _supply_workspaces(broker: Broker) -> None:
     if wants(broker):
-        from pitasks.workspaces.sending import stand_by  # At the top, it would slow every command.
+        from pitasks.workspaces.supplying import stand_by  # At the top, it would slow every command.
 
         stand_by(broker)

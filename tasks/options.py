@@ -108,7 +108,7 @@ class LaunchOptions(TypedDict, total=False):
         ),
     ]
     workspace: Annotated[
-        Flag, Option("Run in a copy of this git working tree; see `pitasks apply`.", "Run in a copy of the git tree")
+        Flag, Option("Run in a copy of this project; see `pitasks apply`.", "Run in a copy of the project")
     ]
     sandbox: Annotated[
         Text,
@@ -123,6 +123,7 @@ class LaunchOptions(TypedDict, total=False):
     include: Annotated[
         Patterns, Option("Also copy these ignored files to the workspace. Repeatable.", "Ignored files to copy", "GLOB")
     ]
+    fresh: Annotated[Flag, Option("Use a new copy, with nothing that earlier runs built.", "No cached builds")]
     tool_call_id: Annotated[Text, _FOR_HOSTS]
     parent_tool_call_id: Annotated[Text, _FOR_HOSTS]
     goal: Annotated[Goal | None, _FOR_HOSTS]

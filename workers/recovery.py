@@ -12,6 +12,7 @@ from pitasks.broker.connection import Broker
 from pitasks.broker.requests import batches, each
 from pitasks.broker.working import Finished
 from pitasks.machine import linux, settings
+from pitasks.machine.files import remove_path
 from pitasks.machine.identity import this_machine
 from pitasks.machine.logfile import log_prefix, read_log, sizes_on_disk
 from pitasks.machine.processes import Target, kill_descendants, stop_now
@@ -24,7 +25,6 @@ from pitasks.records.text import excerpt
 from pitasks.workers.journal import Entry, Started, abandoned_journals, delete_journal
 from pitasks.workers.options import Options
 from pitasks.workers.worker_log import log, start_logging
-from pitasks.workspaces.spares import remove_folder
 
 _REPORTS_AT_ONCE = 32
 
@@ -71,7 +71,7 @@ def _stop_leftovers(entries: list[Entry], held: list[str]) -> None:
     for task_id in unfinished:
         for folder in (scratch.folder_of(task_id), settings.state_dir() / "doors" / task_id):
             with contextlib.suppress(OSError):
-                remove_folder(folder)
+                remove_path(folder)
 
 
 def _report(broker: Broker, worker: str, finished: dict[str, Finished], log_dir: str) -> None:

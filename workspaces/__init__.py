@@ -2,6 +2,8 @@
 
 MAX_TRANSFER = 256 * 1024 * 1024
 CHUNK = 1024 * 1024
+# After their last use: git objects, and warm copies.
+KEPT_FOR = 14 * 24 * 3600
 
 
 def format_of(object_id: str) -> str:

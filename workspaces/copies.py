@@ -1,44 +1,48 @@
-"""The checked-out copies that tasks run in.
+"""The copies that tasks run in.
 
-Each has a folder named after its task, or a link to one where its own path would not do:
+`copies/<task id>` is a task's copy, or a link to it, for as long as the task has it. A copy's folder holds:
 
-    record.json   what it is a copy of
-    lock          held for as long as someone works on it
-    first-index   git's index of the files as they were checked out
-    index         the same, until it takes in the task's changes; written last, so it marks a whole copy
-    git/          its repository, where it is not a worktree of the original
-    verbatim/     a repository through which its files are written and read unconverted
+    lock          held while someone works on it. Its time is that of the copy's last use
+    record.json   the task that has it, and what it is a copy of
+    origin        the project's path
+    inventory     its files as its latest task found them; written last, so it marks a whole copy
+    laid          paths that no later task may find
+    verbatim/     the worker's own repository, through which it reads and writes objects
+    repositories/ what each `.git` is restored from
+    private/      for later stages
     tree/<name>/  the files
 """
 
 import fcntl
 import os
-import shutil
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import IO
 
 import msgspec
 
-from pitasks.machine.files import write_atomically
-from pitasks.machine.identity import digest
-from pitasks.records.errors import PitasksError
-from pitasks.workspaces import places, spares, verbatim
+from pitasks.machine.files import read_or_empty, remove_path, write_atomically
+from pitasks.machine.identity import new_token
+from pitasks.workspaces import format1, places, pool
+from pitasks.workspaces.checkout import make_folder
+from pitasks.workspaces.contents import Contents
 from pitasks.workspaces.diffs import Difference
-from pitasks.workspaces.git import Git, GitError, nul_separated
-from pitasks.workspaces.objects import ObjectStore
+from pitasks.workspaces.git import Git, nul_separated
 from pitasks.workspaces.snapshot import Snapshot
 
-# A file watcher would be started for the copy, and its answers trusted over the files' own times.
-_UNWATCHED = {"GIT_CONFIG_PARAMETERS": "'core.fsmonitor='"}
+# A file written in the same tick as the last run may seem no newer than what that built. macOS's make counts seconds.
+_TICK_SECONDS = 1.0 if sys.platform == "darwin" else 0.01
 
 
 class CopyRecord(msgspec.Struct, frozen=True):
     snapshot: Snapshot
-    worktree: bool
-    name: str = ""  # of the folder with the files. In format 1 it was the original's
+    task: str = ""  # Format 1 had none.
+    is_local: bool = False  # it borrows the launcher's objects
+    worktree: bool = False  # format 1's word for that
 
 
 class Copy:
@@ -46,12 +50,12 @@ class Copy:
         self._listed = folder
         self.folder = folder.resolve()
         self.task_id = folder.name
-        self._pin = f"refs/pitasks/{self.task_id}"
         self._lock: IO[str] | None = None
         self.is_warm = False  # whether an earlier task ran in it
 
     @classmethod
     def all(cls) -> Iterator["Copy"]:
+        """Those that tasks have."""
         for record in sorted(places.copies_folder().glob("*/record.json")):
             with suppress(FileNotFoundError):  # its task has just ended
                 copy = cls(record.parent)
@@ -61,36 +65,35 @@ class Copy:
     @classmethod
     def around(cls, path: Path) -> "Copy | None":
         for folder in (path, *path.parents):
-            is_named_so = folder.name == "tree" and folder.parent.parent.name == "copies"
+            is_named_so = folder.name == "tree" and folder.parent.parent.name in ("copies", "pool")
             if is_named_so and folder.parents[2] in places.candidates() and cls(folder.parent).is_recorded:
                 return cls(folder.parent)
         return None
 
     @property
-    def objects(self) -> Path:
-        """The folder that has the snapshot's objects."""
-        return Path(os.fsdecode((self.folder / "verbatim/objects/info/alternates").read_bytes())).resolve()
-
-    def repository_parts(self) -> tuple[list[Path], list[Path]]:
-        """What a commit in the copy writes outside its files, and the settings among that. Ask before the task runs."""
-        own = (
-            self.path / os.fsdecode((self.path / ".git").read_bytes()).removeprefix("gitdir: ").rstrip("\n")
-        ).resolve()
-        if self.record.worktree:
-            return [own, self.objects], [self.path / ".git", own / "commondir", own / "gitdir", self.objects / "info"]
-        return [own], [self.path / ".git", own / "config", own / "hooks"]
-
-    @property
     def is_recorded(self) -> bool:
         return (self.folder / "record.json").exists()
+
+    @property
+    def is_taken(self) -> bool:
+        """By a task that is running, or whose patch is not stored yet."""
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            return (places.copies_folder() / Copy(self.folder).record.task).resolve() == self.folder
+        return False
 
     @cached_property
     def record(self) -> CopyRecord:
         return msgspec.json.decode((self.folder / "record.json").read_bytes(), type=CopyRecord)
 
-    @property
+    @cached_property
     def path(self) -> Path:
-        return self.folder / "tree" / (self.record.name or self.record.snapshot.origin.folder.name or "root")
+        name = self.record.snapshot.folder.name
+        return self.folder / "tree" / (places.plain_name(name) if self.record.task else name or "root")
+
+    @property
+    def objects(self) -> Path:
+        """The folder that has the snapshot's objects."""
+        return Path(os.fsdecode((self.folder / "verbatim/objects/info/alternates").read_bytes())).resolve()
 
     @property
     def private(self) -> Path:
@@ -98,21 +101,18 @@ class Copy:
         (self.folder / "private").mkdir(exist_ok=True)
         return self.folder / "private"
 
-    def remove_afterwards(self, names: Iterable[str]) -> None:
-        """No later task finds these paths, however this one ends. Call it before laying a file over the tree."""
-        with (self.folder / "laid").open("ab") as laid:
-            laid.write(nul_separated(names))
-
-    @property
-    def _spare(self) -> Path:
-        return self.folder.parent.with_name("spares") / digest(self.record.snapshot.root, "verbatim")
+    @cached_property
+    def contents(self) -> Contents:
+        return Contents(self.folder, self.path, self.record.snapshot)
 
     def lock(self) -> bool:
         """Take the copy, unless a live process has it. The lock ends with its holder."""
         try:
             self._lock = (self.folder / "lock").open("r+")
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            (self.folder / "lock").stat()  # its last holder may have removed the copy
+            # Its last holder may have removed it, or given it back to the pool.
+            if not os.path.samestat(os.fstat(self._lock.fileno()), (self._listed / "lock").stat()):
+                self.unlock()
         except (BlockingIOError, FileNotFoundError):
             self.unlock()
         return self._lock is not None
@@ -122,140 +122,117 @@ class Copy:
             self._lock.close()
             self._lock = None
 
-    def claim(self, snapshot: Snapshot, *, worktree: bool, within: Path | None = None) -> None:
-        """Make the copy's folder, and lock it."""
-        if within and within.resolve() != self.folder.parent:
-            self.folder = within / self.task_id
+    def claim(self, snapshot: Snapshot, place: Path, key: str | None, *, is_local: bool) -> None:
+        """Locks a copy in `place`: the first of the pool's with this key that is free, or with no key a new one."""
+        choices = (place / "pool" / f"{key}-{n}" for n in count()) if key else [place / "copies" / self.task_id]
+        for free in map(Copy, choices):
+            free.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with suppress(FileExistsError, FileNotFoundError):
+                (free.folder / "lock").touch(exist_ok=False)
+            if free.lock() and not free.is_taken:
+                break
+            free.unlock()
+        self.folder, self._lock = free.folder, free._lock
+        self.record = CopyRecord(msgspec.structs.replace(snapshot, parcel=None), self.task_id, is_local)
+        write_atomically(self.folder / "record.json", msgspec.json.encode(self.record))
+        if self._listed.resolve() != self.folder:
             self._listed.symlink_to(self.folder)
-        self.folder.mkdir(mode=0o700, parents=True)
-        (self.folder / "lock").touch()
-        self.lock()
-        record = CopyRecord(snapshot, worktree, places.plain_name(snapshot.origin.folder.name))
-        write_atomically(self.folder / "record.json", msgspec.json.encode(record))
 
-    def check_out(self, store: ObjectStore | None) -> Path:
-        """Write the files, from the store unless this is a worktree. Returns the task's directory."""
-        snapshot = self.record.snapshot
-        objects = self._borrow(snapshot, store) if store else self._link(snapshot)
-        if snapshot.exact:
-            verbatim.make_repository(self.folder / "verbatim", snapshot.object_format, objects, snapshot.ignores)
-        self._write_files(snapshot)
-        directory = self.path / os.fsdecode(snapshot.prefix)
-        directory.mkdir(parents=True, exist_ok=True)  # git keeps no empty or ignored folder
+    def check_out(self, objects: Path) -> Path:
+        """Makes its files the snapshot's, whose objects are in that folder. Returns the task's directory."""
+        if self.contents.is_whole:
+            with suppress(OSError):  # An earlier task may have left what we can't remove, such as files of root's.
+                self._remove_laid()
+                last_tick = pool.last_used(self.folder) // _TICK_SECONDS * _TICK_SECONDS
+                self.contents.check_out(objects, last_tick + _TICK_SECONDS, is_local=self.record.is_local)
+                self.is_warm = True
+        if not self.is_warm:
+            self._empty()
+            self.contents.check_out(objects, 0, is_local=self.record.is_local)
+        directory = self.path
+        for name in Path(os.fsdecode(self.record.snapshot.prefix)).parts:  # it may be an ignored folder
+            make_folder(bytes(directory := directory / name))
         return directory
+
+    def remove_afterwards(self, names: Iterable[str]) -> None:
+        """No later task finds these paths, however this one ends. Call it before laying a file over the tree."""
+        with (self.folder / "laid").open("ab") as laid:
+            laid.write(nul_separated(names))
+
+    def start_from_here(self) -> None:
+        """What has changed so far is no part of the task's patch."""
+        self.contents.start_from_here()
 
     def difference(self) -> Difference | None:
         """What changed in the files, whatever the task did to its index or branches. None if it never had any."""
-        if not (self.folder / "index").exists() or not self.path.exists():
+        record = self.record
+        if not record.task and (self.folder / "index").exists() and self.path.exists():
+            git, after = format1.changes_in(self.folder, self.path, record.snapshot, is_worktree=record.worktree)
+            return Difference(git, record.snapshot.files, after)
+        if not self.contents.is_whole:
             return None
-        git = self._outside_git("index")
-        (self.folder / "index.lock").unlink(missing_ok=True)  # left by a git that died with its worker
-        _dissolve_nested_repositories(git)
-        git.run("add", "--all")
-        if forced := self._added_though_ignored():
-            git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=nul_separated(forced))
-        return Difference(git, self.record.snapshot.files, git.line("write-tree"))
+        return Difference(self.contents.git, self.contents.start.files, self.contents.now())
+
+    def commits(self) -> tuple[Git, str] | None:
+        """If the task moved HEAD: a git with its objects and none of its settings, and the commit."""
+        dot_git = self.contents.dot_gits().get(b"")
+        if not (dot_git and (head := dot_git.head())) or head == self.record.snapshot.head:
+            return None
+        repository = self.contents.start.layout.repositories[b""]
+        (shallow := self.folder / "shallow").write_bytes(
+            repository.shallow if self.record.is_local else repository.history.shallow
+        )
+        folders = ":".join(map(str, dot_git.lend_objects()))
+        return self.contents.git.using(GIT_ALTERNATE_OBJECT_DIRECTORIES=folders, GIT_SHALLOW_FILE=shallow), head
 
     def remove(self) -> None:
-        (self.folder / "index").unlink(missing_ok=True)  # first, or a half-removed copy would read as deletions
-        with suppress(OSError, PitasksError):  # a spare only saves time
-            if self.record.snapshot.exact:
-                files = set(self._outside_git("first-index").names("ls-files", "-z"))
-                spares.keep(self._spare, self.path, self.folder / "first-index", files)
-        spares.remove_folder(self.folder / "tree")
-        with suppress(FileNotFoundError, PitasksError):  # the original may be gone, or never have been linked
-            if self.record.worktree:
-                origin = self.record.snapshot.origin
-                origin.run("update-ref", "-d", self._pin)
-                origin.run("worktree", "remove", "--force", "--force", self.path)
-        spares.remove_folder(self.folder)
+        """Its task is done with it. A copy of the pool's stays, for the next."""
+        if self.folder.parent.name != "pool":
+            return self.drop()
+        with suppress(OSError):  # The next task tries again.
+            self._remove_laid()
+            self.contents.forget_changes()
+        self._listed.unlink(missing_ok=True)
+        (self.folder / "record.json").unlink(missing_ok=True)
+        (self.folder / "lock").touch()
+        self.unlock()
+
+    def drop(self) -> None:
+        """Deletes it."""
+        for marker in ("inventory", "index"):  # first, or a half-removed copy would read as deletions
+            (self.folder / marker).unlink(missing_ok=True)
+        if self.is_recorded and self.record.worktree:
+            format1.forget_worktree(self.record.snapshot, self.task_id, self.path)
+        _throw_away(self.folder, self.folder.parents[1])
         self._listed.unlink(missing_ok=True)
         self.unlock()
 
-    def _link(self, snapshot: Snapshot) -> Path:
-        """Returns the folder that has the snapshot's objects, as `_borrow` does."""
-        origin = snapshot.origin
-        origin.run("update-ref", self._pin, snapshot.files)  # or `git gc` could take what the patch starts from
-        origin.run("worktree", "add", "--detach", "--no-checkout", self.path, snapshot.head or _first_commit(origin))
-        objects = origin.folder / origin.line("rev-parse", "--git-path", "objects")
-        if any(objects.glob("pack/*.promisor")):
-            _fetch_missing(origin, snapshot.files)
-        return objects
+    def drop_if_free(self) -> bool:
+        """For a copy of the pool's."""
+        if is_free := self.lock() and not self.is_taken:
+            self.drop()
+        self.unlock()
+        return is_free
 
-    def _borrow(self, snapshot: Snapshot, store: ObjectStore) -> Path:
-        repository = self.folder / "git"
-        Git(self.folder).init(snapshot.object_format, f"--separate-git-dir={repository}", self.path)
-        verbatim.borrow(repository, store.path / "objects", snapshot.ignores)
-        git = Git(self.path)
-        settings = {"core.autocrlf": b"false", **snapshot.identity}
-        for name, value in settings.items():
-            git.run("config", name, os.fsdecode(value))
-        if snapshot.head_object:
-            head = git.line("hash-object", "-w", "--literally", "-t", "commit", "--stdin", stdin=snapshot.head_object)
-            (repository / "shallow").write_text(f"{head}\n")
-            git.run("update-ref", "--no-deref", "HEAD", head)
-        return store.path / "objects"
+    def _empty(self) -> None:
+        for name in set(os.listdir(self.folder)) - {"lock", "record.json"}:
+            _throw_away(self.folder / name, self.folder.parents[1])
+        (self.folder / "tree").mkdir()
+        (self.folder / "origin").write_bytes(self.record.snapshot.root)
+        del self.contents
 
-    def _write_files(self, snapshot: Snapshot) -> None:
-        if snapshot.exact:
-            self._start_from_spare()
-        self._outside_git("first-index").run("read-tree", "--reset", "-u", snapshot.files)
-        git = Git(self.path).using(**_UNWATCHED)
-        shutil.copy2(self.folder / "first-index", self.path / git.line("rev-parse", "--git-path", "index"))
-        if snapshot.staged != snapshot.files:
-            git.run("read-tree", "--reset", snapshot.staged)  # so that `git status` reads as it does at the origin
-        shutil.copy2(self.folder / "first-index", self.folder / "index.new")
-        (self.folder / "index.new").rename(self.folder / "index")
-
-    def _start_from_spare(self) -> None:
-        try:
-            taken = self._spare.rename(self.folder / "taken")
-        except FileNotFoundError:  # there is none
-            return
-        (self.path / ".git").rename(taken / "tree" / ".git")
-        (taken / "tree").replace(self.path)
-        (taken / "index").rename(self.folder / "first-index")
-
-    def _outside_git(self, index: str | Path) -> Git:
-        """Git for the copy, found without the copy's own `.git`, which the task may have removed."""
-        if self.record.snapshot.exact:
-            repository = self.folder / "verbatim"
-        elif self.record.worktree:
-            repository = Path(self.record.snapshot.origin.line("rev-parse", "--absolute-git-dir"))
-        else:
-            repository = self.folder / "git"
-        git = Git(self.path).using(GIT_DIR=repository, GIT_WORK_TREE=self.path, **_UNWATCHED)
-        return git.using(GIT_INDEX_FILE=self.folder / index)
-
-    def _added_though_ignored(self) -> list[str]:
-        git = Git(self.path).using(GIT_CEILING_DIRECTORIES=self.folder)
-        try:
-            if self.record.snapshot.exact:  # Its index, but not its settings, which could name a program to run.
-                git = self._outside_git(self.path / git.line("rev-parse", "--git-path", "index"))
-            names = git.names("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
-        except GitError:  # the task broke its repository
-            return []
-        return [name for name in names if (self.path / name).is_symlink() or (self.path / name).is_file()]
+    def _remove_laid(self) -> None:
+        for name in read_or_empty(self.folder / "laid").split(b"\0")[:-1]:
+            path = Path(os.path.normpath(self.path / os.fsdecode(name)))
+            if self.path in path.parents and os.path.realpath(path.parent) == str(path.parent):
+                remove_path(path)
+        (self.folder / "laid").unlink(missing_ok=True)
 
 
-def _fetch_missing(git: Git, tree: str) -> None:
-    """A partial clone fetches files when its own git reads them, and not for a repository that borrows from it."""
-    if b"\n?" in git.run("rev-list", "--objects", "--missing=print", tree):
-        git.run("diff-tree", "-r", "--shortstat", git.line("mktree"), tree)
-
-
-def _first_commit(git: Git) -> str:
-    """An empty commit: a worktree needs one, and a new repository has none."""
-    nobody = {f"GIT_{role}_{part}": "pitasks" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")}
-    return git.using(**nobody).line("commit-tree", "--no-gpg-sign", "-m", "Start", git.line("mktree"))
-
-
-def _dissolve_nested_repositories(git: Git) -> None:
-    """Turn repositories that the task made into plain folders. Git would record a commit id and none of their files."""
-    while nested := [name for name in git.names("ls-files", "-z", "--others", "--exclude-standard") if name[-1] == "/"]:
-        for name in nested:
-            marker = git.folder / name / ".git"
-            if marker.is_symlink() or marker.is_file():
-                marker.unlink()
-            else:
-                shutil.rmtree(marker)
+def _throw_away(path: Path, place: Path) -> None:
+    """It is out of the way at once, even if it can't all be deleted. Tidying tries again."""
+    (place / "trash").mkdir(exist_ok=True)
+    with suppress(FileNotFoundError):
+        moved = path.rename(place / "trash" / new_token())
+        with suppress(OSError):
+            remove_path(moved)

@@ -1,5 +1,6 @@
 """A task's changes as a git patch, and applying one whole or not at all."""
 
+import os
 import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -8,9 +9,9 @@ from tempfile import NamedTemporaryFile, TemporaryDirectory
 
 from pitasks.records.errors import PitasksError
 from pitasks.workspaces import CHUNK, verbatim
-from pitasks.workspaces.git import Git, GitError, one_a_line, some_paths
+from pitasks.workspaces.git import Git, GitError, nul_separated, one_a_line, some_paths
+from pitasks.workspaces.project import Project
 from pitasks.workspaces.replacing import Replacement
-from pitasks.workspaces.snapshot import WorkTree, look_at_every_file
 from pitasks.workspaces.unconverting import carry_over
 from pitasks.workspaces.verbatim import IndexEntry
 
@@ -34,10 +35,14 @@ class Difference:
 
     def files(self) -> dict[str, str]:
         """Each changed path, with git's letter for it: A(dded), D(eleted), M(odified) or T(ype changed)."""
+        if self.before == self.after:
+            return {}
         fields = self.git.names("diff-tree", "-r", "-z", "--name-status", self.before, self.after)
         return dict(zip(fields[1::2], fields[::2], strict=True))
 
     def patch(self) -> Iterator[bytes]:
+        if self.before == self.after:
+            return
         with self.git.streaming("diff-tree", "-r", "--binary", "--full-index", self.before, self.after) as stream:
             yield from iter(lambda: stream.read(CHUNK), b"")
 
@@ -48,20 +53,21 @@ def apply(folder: Path, patch: Iterable[bytes], *, exact: bool = True) -> dict[s
     The merge is worked out in a scratch index, and no file is written until all of it is known to fit.
     A patch that is not `exact` is between files as git stores them, not as they are on disk.
     """
-    tree = WorkTree.around(folder)
-    with tree.scratch_index() as git, NamedTemporaryFile(prefix="pitasks-") as file:
+    tree = Project.around(folder)
+    with TemporaryDirectory(prefix="pitasks-") as scratch, NamedTemporaryFile(dir=scratch) as file:
+        git = (tree.git if exact else Git(tree.root)).using(GIT_INDEX_FILE=Path(scratch, "index"))
         file.writelines(patch)
         file.flush()
         if not file.tell():
             return {}
         names = sorted({row.split("\t", 2)[2] for row in git.names(*_APPLY, "--numstat", "-z", file.name)})
         replacement = Replacement(tree.root, names)
-        ours = _as_they_are(git, names, exact)
+        ours = _as_they_are(git, names)
         merged = _merged(git, names, ours, file.name)
         files = {n: _letter(ours.get(n), merged.get(n)) for n in names if ours.get(n) != merged.get(n)}
         if not exact:
             merged |= {n: _unconverted(git, n, ours.get(n), merged[n]) for n in files if n in merged}
-        with replacement.staging(tree.index.parent):
+        with replacement.staging(tree.root / ".git" if (tree.root / ".git").is_dir() else tree.root):
             for name, content in _contents(git, {name: merged[name] for name in files if name in merged}):
                 replacement.prepare(name, content, ours.get(name), merged[name])
             if obstacle := replacement.obstacle(files):
@@ -70,12 +76,11 @@ def apply(folder: Path, patch: Iterable[bytes], *, exact: bool = True) -> dict[s
         return files
 
 
-def _as_they_are(git: Git, names: list[str], exact: bool) -> Files:
-    look_at_every_file(git)
-    git.run("add", "--all")
-    index = verbatim.entries(git)
-    found = {name: index[name] for name in names if name in index}
-    return found | verbatim.restage(git, found, found) if exact else found
+def _as_they_are(git: Git, names: list[str]) -> Files:
+    paths = {name: path for name in names if os.path.realpath((path := git.folder / name).parent) == str(path.parent)}
+    found = [name for name, path in paths.items() if path.is_symlink() or path.is_file()]
+    git.run("update-index", "--add", "-z", "--stdin", stdin=nul_separated(found))
+    return verbatim.entries(git)
 
 
 def _merged(git: Git, names: list[str], ours: Files, patch: str) -> Files:

@@ -12,7 +12,7 @@ from pitasks.broker.connection import Broker
 from pitasks.records.errors import BrokerDown, PitasksError
 from pitasks.workspaces import patches, places, receiving
 from pitasks.workspaces.copies import Copy
-from pitasks.workspaces.sending import Supplier
+from pitasks.workspaces.supplying import Supplier
 
 log = logging.getLogger("pitasks.worker")
 
@@ -50,9 +50,10 @@ class Workspaces:
         if self._copies.is_dir() and os.listdir(self._copies):
             self._start("store a patch", self._bring_back)
         # Other workers of this machine add to the same stores.
-        changed_at = [local.held.stat().st_mtime_ns for local in self._stores if local.held.is_dir()]
+        folders = [*(local.held for local in self._stores), *(place / "pool" for place in places.candidates())]
+        changed_at = [folder.stat().st_mtime_ns for folder in folders if folder.is_dir()]
         if changed_at and (changed_at != self._offered or not is_offering):
-            store.offer(self._broker, self._worker, receiving.held_trees())
+            receiving.make_offer(self._broker, self._worker)
             self._offered = changed_at
 
     def _start(self, name: str, chore: Callable[[], None], pause: float = 0) -> None:

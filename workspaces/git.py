@@ -35,6 +35,7 @@ _DROPPED = (
 )
 _SETTINGS = (
     f"core.hooksPath={os.devnull}",
+    "core.fsmonitor=",
     "core.safecrlf=false",
     "core.sparseCheckout=false",
     "core.splitIndex=false",
@@ -42,9 +43,8 @@ _SETTINGS = (
     "core.bigFileThreshold=32m",  # such a file goes straight into a pack, and is compressed once, not twice
     "pack.compression=1",
     "submodule.recurse=false",
-    "checkout.workers=0",  # one for each CPU
 )
-OLDEST = (2, 17)  # for `git worktree remove`. Check any option that you add against it.
+OLDEST = (2, 17)  # Check any option that you add against it.
 
 
 class GitError(PitasksError):
@@ -69,9 +69,6 @@ class Git:
         if process.returncode:
             raise _failure(args, complaint)
         return output
-
-    def init(self, object_format: str, *args: str | Path) -> None:
-        self.using(GIT_DEFAULT_HASH=object_format).run("init", "--template=", *args)
 
     def line(self, *args: str | Path, stdin: bytes = b"") -> str:
         return os.fsdecode(self.run(*args, stdin=stdin)).removesuffix("\n")
@@ -103,6 +100,13 @@ class Git:
             if process.returncode:
                 complaint.seek(0)
                 raise _failure(args, complaint.read())
+
+    @contextmanager
+    def conversing(self, *args: str | Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+        """Its input and output, for a command that answers each question as it comes."""
+        with self._start(args, subprocess.PIPE, subprocess.DEVNULL) as process:
+            assert process.stdin and process.stdout
+            yield process.stdin, process.stdout
 
     def _start(
         self, args: tuple[str | Path, ...], stdin: int | IO[bytes], stderr: int | IO[bytes]

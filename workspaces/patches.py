@@ -1,13 +1,9 @@
-"""What tasks changed in their workspaces: storing it, reading it and applying it, and the copies that still hold it."""
+"""What tasks changed in their workspaces: storing it, reading it and applying it."""
 
-import os
 import time
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
-
-from msgspec import Struct
 
 from pitasks.broker import tasks
 from pitasks.broker import workspaces as store
@@ -15,22 +11,12 @@ from pitasks.broker.connection import Broker
 from pitasks.broker.workspaces import PatchSummary
 from pitasks.machine.identity import this_machine
 from pitasks.records.errors import BadInput, BrokerError, PitasksError, Refused
-from pitasks.records.lookup import only_match
 from pitasks.workspaces import diffs, objects
 from pitasks.workspaces.copies import Copy
 from pitasks.workspaces.places import copies_folder
 
 # A lost task's patch is stored by its machine's next worker, just after the outcome.
 _PATIENCE_SECONDS = 5
-
-
-class Worktree(Struct):
-    """A copy on this machine. One is `kept` when its task has ended and its patch could not be stored."""
-
-    id: str
-    path: str
-    origin: str
-    state: Literal["in use", "kept"]
 
 
 def bring_back(broker: Broker, copy: Copy) -> PatchSummary:
@@ -83,27 +69,6 @@ def apply(broker: Broker, task_id: str, cwd: Path) -> dict[str, str]:
     return diffs.apply(cwd, patch, exact=exact)
 
 
-def list_worktrees() -> list[Worktree]:
-    found = []
-    for copy in Copy.all():
-        is_free = copy.lock()
-        copy.unlock()
-        path, origin = (
-            os.fsencode(p).decode(errors="replace") for p in (copy.path, copy.record.snapshot.origin.folder)
-        )
-        found.append(Worktree(copy.task_id, path, origin, "kept" if is_free else "in use"))
-    return found
-
-
-def remove_worktrees(broker: Broker, ids: Iterable[str] = (), *, force: bool = False) -> list[str]:
-    """Removes the named copies, or all that are kept. Each one's patch is stored first, unless `force` gives it up."""
-    listed = list_worktrees()
-    chosen = [_named(listed, name) for name in ids] or [each.id for each in listed if each.state == "kept"]
-    for task_id in chosen:
-        _remove(broker, Copy(copies_folder() / task_id), force)
-    return chosen
-
-
 def _store(broker: Broker, copy: Copy) -> PatchSummary:
     difference = copy.difference()
     summary = PatchSummary(len(difference.files()), exact=copy.record.snapshot.exact) if difference else PatchSummary(0)
@@ -116,28 +81,5 @@ def _from_copy(copy: Copy) -> Iterator[bytes]:
     try:
         if difference := copy.difference():
             yield from difference.patch()
-    finally:
-        copy.unlock()
-
-
-def _named(listed: list[Worktree], name: str) -> str:
-    missing = BadInput(f"{name[:80]!r} names no worktree on this machine", "`pitasks worktree list` shows them")
-    among = [(each.id, name if each.path == os.path.abspath(name) else None) for each in listed]
-    return only_match(name, "worktree", among, missing)
-
-
-def _remove(broker: Broker, copy: Copy, force: bool) -> None:
-    [details] = tasks.look(broker, [copy.task_id])
-    if (details and not details.result.outcome) or not copy.lock():
-        raise Refused(f"task {copy.task_id} is still using its worktree; `pitasks kill {copy.task_id}` ends it")
-    try:
-        if force:
-            if details and not store.patch_summary(broker, copy.task_id):
-                store.store_patch(broker, copy.task_id, PatchSummary(0, "its worktree was removed with --force"))
-            copy.remove()
-        elif not details:
-            raise Refused(f"task {copy.task_id} is not in this broker, so its changes can't be stored; add --force")
-        elif problem := bring_back(broker, copy).problem:
-            raise Refused(f"task {copy.task_id}: {problem}; `pitasks apply` there takes them, --force gives them up")
     finally:
         copy.unlock()

@@ -41,9 +41,10 @@ def is_ours(folder: Path) -> bool:
 
 
 def for_copies() -> Path:
+    """The first of those that will do."""
     for folder in candidates():
         with suppress(OSError):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if is_ours(folder):
-                return folder / "copies"
+                return folder
     raise PitasksError("it needs a path with no space in it; set PITASKS_HOME to such a folder")

@@ -1,15 +1,20 @@
 """The folder that a workspace is a copy of: a git working tree, or a folder that is in none."""
 
 import os
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from pitasks.machine import settings
+from pitasks.machine.files import remove_path
 from pitasks.machine.identity import digest
-from pitasks.records.errors import BadInput
-from pitasks.workspaces import verbatim
+from pitasks.records.errors import BadInput, PitasksError
+from pitasks.workspaces import KEPT_FOR
 from pitasks.workspaces.git import Git
+from pitasks.workspaces.objects import ObjectStore
+from pitasks.workspaces.repositories import UsersRepository
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,26 @@ class Project:
         root = next((one for one in (start, *start.parents) if has_repository(one)), None)
         return cls(root or start, os.path.relpath(start, root or start), bool(root))
 
+    def check(self) -> None:
+        """A launch from the wrong folder must not send all of someone's files, keys included."""
+        if not self.is_repository and Path.home().resolve().is_relative_to(self.root):
+            raise BadInput(f"a workspace of {str(self.root)!r} would hold all of your home", "run this in a project")
+
+    @property
+    def memory(self) -> Path:
+        """The file that says what its last snapshot found."""
+        return _projects() / digest(bytes(self.root)) / "memory"
+
+    def open_store(self) -> ObjectStore:
+        """Where its snapshots are kept. That has only the objects that its repositories lack."""
+        repository = UsersRepository(self.root) if self.is_repository else None
+        borrowed = [repository.objects] if repository else []
+        settings.private_dir("workspaces", "projects")
+        store = ObjectStore(self.memory.parent, repository.object_format if repository else "sha1")
+        store.create()
+        store.borrow(borrowed)
+        return store
+
     @cached_property
     def git(self) -> Git:
         """A repository of our own, with the project as its working tree. It has none of the user's settings.
@@ -34,14 +59,21 @@ class Project:
         It converts no file, takes a submodule's files for the project's own, and reads the objects of the project's
         repositories and snapshots. What it writes stays out of those repositories. Give it a GIT_INDEX_FILE.
         """
-        path = settings.private_dir("workspaces", "projects") / digest(bytes(self.root))
-        if not path.exists():
-            own, objects, kind = Git(self.root), path / "none", "sha1"
-            if self.is_repository:
-                objects = self.root / own.line("rev-parse", "--git-path", "objects")
-                kind = own.maybe("config", "extensions.objectFormat") or kind
-            verbatim.make_repository(path, kind, objects, b"")
-        return Git(self.root).using(GIT_DIR=path, GIT_WORK_TREE=self.root)
+        return Git(self.root, self.open_store().git.env).using(GIT_WORK_TREE=self.root)
+
+
+def tidy_projects() -> None:
+    for marks in _projects().glob("*/*/held"):
+        store = ObjectStore(marks.parents[1], marks.parent.name)
+        with suppress(PitasksError, OSError), store.locked():  # Its repository may have gone.
+            if time.time() - max(store.used().values(), default=marks.stat().st_mtime) > KEPT_FOR:
+                remove_path(store.path.parent)
+            else:
+                store.tidy(borrowed=False)
+
+
+def _projects() -> Path:
+    return settings.state_dir() / "workspaces" / "projects"
 
 
 def has_repository(folder: str | bytes | Path) -> bool:

@@ -8,15 +8,18 @@ from pathlib import Path
 
 from pitasks.broker import workspaces as store
 from pitasks.broker.connection import Broker
-from pitasks.broker.stored import Spec, read_spec
+from pitasks.broker.stored import Spec, TaskState, read_spec
 from pitasks.broker.workspaces import Pack, PatchSummary, Want
 from pitasks.machine import settings
+from pitasks.machine.files import remove_path
 from pitasks.machine.identity import this_machine
 from pitasks.records.errors import BrokerDown, BrokerError, PitasksError
 from pitasks.records.text import plural
-from pitasks.workspaces import format_of, objects, patches, places, spares
+from pitasks.workspaces import format1, format_of, patches, places, pool
 from pitasks.workspaces.copies import Copy
+from pitasks.workspaces.git import GitError
 from pitasks.workspaces.objects import ObjectStore
+from pitasks.workspaces.project import tidy_projects
 from pitasks.workspaces.snapshot import Snapshot
 
 # How long a task waits for someone to start sending what this machine lacks.
@@ -33,33 +36,64 @@ def held_trees() -> list[str]:
     return sorted(used, key=used.__getitem__, reverse=True)
 
 
+def make_offer(broker: Broker, worker: str) -> None:
+    with suppress(BrokerError):  # a full Redis needn't stop a task
+        store.offer(broker, worker, [*held_trees(), *pool.keys()])
+
+
 def tidy() -> None:
-    for folder in filter(places.is_ours, {places.copies_folder().parent, *places.candidates()}):
-        spares.expire(folder / "spares")
+    for copy in map(Copy, pool.surplus()):
+        copy.drop_if_free()
+    for place in filter(places.is_ours, {places.copies_folder().parent, *places.candidates()}):
+        for path in (place / "spares", *place.glob("trash/*")):  # Format 1 kept spares.
+            with suppress(OSError):
+                remove_path(path)
+    tidy_projects()
     for local in local_stores().values():
         if local.path.exists():
             with local.locked():
                 local.tidy(borrowed=any(Copy.all()))
 
 
-def enter(broker: Broker, worker: str, task_id: str, spec: Spec, stopped: Callable[[], bool]) -> tuple[Copy, Path]:
+def enter(broker: Broker, worker: str, task: TaskState, spec: Spec, stopped: Callable[[], bool]) -> tuple[Copy, Path]:
     """Checks out the task's copy, and finds its directory there. Raises PitasksError if the task can't start."""
     snapshot = read_spec(spec.workspace, Snapshot)
-    copy = Copy(places.copies_folder() / task_id)
+    # A daemon would go on working in a copy that another task had taken.
+    key = None if snapshot.fresh or spec.keep_daemons else pool.key_of(spec.machine, snapshot.root, spec.sandboxes)
+    copy = None
     try:
-        settings.private_dir("workspaces", "copies")
-        is_at_origin = spec.machine == this_machine().id and objects.has_all(snapshot.origin, snapshot.trees)
-        copy.claim(snapshot, worktree=is_at_origin, within=places.for_copies())
-        local = None if copy.record.worktree else _fill_store(broker, worker, task_id, spec, snapshot, stopped)
-        with suppress(BrokerDown):  # the task's end releases them too
-            broker.run(store.release_packs(id=task_id))
-        return copy, copy.check_out(local)
+        _give_up_earlier_attempt(task.id, stopped)
+        at_origin = _objects_at_origin(snapshot) if spec.machine == this_machine().id else None
+        objects = at_origin or _fill_store(broker, worker, task, spec, snapshot, stopped)
+        copy = Copy(settings.private_dir("workspaces", "copies") / task.id)
+        copy.claim(snapshot, places.for_copies(), key, is_local=bool(at_origin))
+        directory = copy.check_out(objects)
     except (PitasksError, OSError) as error:
         with suppress(PitasksError, OSError):
-            store.store_patch(broker, task_id, PatchSummary(0))
+            store.store_patch(broker, task.id, PatchSummary(0))
         with suppress(OSError):
-            copy.remove()
+            if copy:
+                copy.drop()
+            if isinstance(error, GitError):  # If the store is damaged, a new launch sends everything.
+                (local := local_stores()[snapshot.object_format]).forget(local.used())
         raise PitasksError(f"can't make its workspace: {error}") from None
+    if key and not copy.is_warm:
+        make_offer(broker, worker)
+    return copy, directory
+
+
+def _give_up_earlier_attempt(task_id: str, stopped: Callable[[], bool]) -> None:
+    while (earlier := Copy(places.copies_folder() / task_id)).is_recorded and not stopped():
+        if earlier.lock():
+            return earlier.drop()
+        time.sleep(0.05)
+
+
+def _objects_at_origin(snapshot: Snapshot) -> Path | None:
+    if not snapshot.store:
+        return format1.objects_at_origin(snapshot)
+    source = snapshot.launchers_store
+    return source.path / "objects" if source.holds(snapshot.trees) and source.can_reach_all else None
 
 
 def leave(broker: Broker, copy: Copy) -> str:
@@ -80,31 +114,33 @@ def leave(broker: Broker, copy: Copy) -> str:
 
 def fetch(broker: Broker, worker: str, packs: Sequence[Pack], until: Sequence[str] = ()) -> None:
     """Takes in the packs that fit and add something, smallest first, `until` those trees are held."""
+    packs = [pack for pack in packs if pack.trees]  # The others have included files.
     for pack in sorted(packs, key=lambda pack: (not pack.bases, len(pack.trees))):
         local = local_stores()[format_of(pack.trees[0])]
         with local.locked():
             if local.holds(pack.bases) and not local.holds(pack.trees) and not (until and local.holds(until)):
                 local.receive(pack.trees, store.read_pack(broker, pack))
-    with suppress(BrokerError):  # a full Redis needn't stop the task
-        store.offer(broker, worker, held_trees())
+    make_offer(broker, worker)
     broker.run(store.release_packs(worker=worker, packs=[pack.name for pack in packs]))
 
 
 def _fill_store(
-    broker: Broker, worker: str, task_id: str, spec: Spec, snapshot: Snapshot, stopped: Callable[[], bool]
-) -> ObjectStore:
+    broker: Broker, worker: str, task: TaskState, spec: Spec, snapshot: Snapshot, stopped: Callable[[], bool]
+) -> Path:
+    """Returns the folder with the objects. After a small edit, this asks the broker for nothing."""
     local = local_stores()[snapshot.object_format]
+    if _has_all(local, snapshot):
+        return local.path / "objects"
     deadline = time.monotonic() + WANT_SECONDS
     while not stopped():
         try:
-            packs = store.packs_of(broker, task_id)
-            fetch(broker, worker, packs, until=snapshot.trees)
-            with local.locked():
-                if local.holds(snapshot.trees):
-                    local.use(snapshot.trees)
-                    return local
-            choices = [tuple(snapshot.trees), *(_assumed(snapshot, pack) for pack in packs)]
-            is_coming = store.ask(broker, task_id, Want(choices, held_trees(), spec.machine, snapshot.root))
+            fetch(broker, worker, store.packs_of(broker, task.id), until=snapshot.trees)
+            if _has_all(local, snapshot):
+                if not task.retries:
+                    with suppress(BrokerDown):  # the task's end releases them too
+                        broker.run(store.release_packs(id=task.id))
+                return local.path / "objects"
+            is_coming = store.ask(broker, task.id, Want(held_trees(), spec.machine))
         except BrokerDown:
             is_coming = True
         if is_coming:
@@ -118,6 +154,10 @@ def _fill_store(
     raise PitasksError("it was stopped")
 
 
-def _assumed(snapshot: Snapshot, pack: Pack) -> tuple[str, ...]:
-    """What the worker that a pack was cut for must hold."""
-    return tuple(dict.fromkeys([*pack.bases, *(tree for tree in snapshot.trees if tree not in pack.trees)]))
+def _has_all(local: ObjectStore, snapshot: Snapshot) -> bool:
+    with local.locked():
+        if (parcel := snapshot.parcel) and not local.holds(parcel.label.trees) and local.holds(parcel.label.bases):
+            local.receive_few(parcel.label.trees, parcel.content)
+        if is_held := local.holds(snapshot.trees):
+            local.use(snapshot.trees)
+        return is_held

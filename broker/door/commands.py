@@ -29,7 +29,6 @@ _TASKS = [
     ("PEXPIRE", {keys.RESERVATION: "token"}),
     ("HSET PEXPIRE UNLINK", {keys.PACK: "workspace", keys.TASK_PACKS: "workspace"}),
     ("SET DEL", {keys.SUPPLIER: "workspace"}),
-    ("MGET", {keys.OFFER: "workspace"}),
 ]
 
 # For added machines alone. Where a key is above too, this kind counts.

@@ -225,6 +225,9 @@ class MachineGrant(Grant):
         """What it launches stays there, so it sends no pack."""
         return name and self._check_task(name, wire)
 
+    def _check_workspace_queue(self, queue: bytes, wire: Wire) -> bytes:
+        return self._machine.own_queues[0].encode()
+
     def _check_pack(self, pack: bytes, wire: Wire) -> bytes:
         if not self._scope.has_pack(pack, wire):
             raise Refused(f"{self.summary}, and that is not its workspace")

@@ -112,6 +112,8 @@ class TaskGrant(Grant):
             raise Refused(NO_WORKSPACES)
         return name
 
+    _check_workspace_queue = _check_workspace
+
     def _check_worker(self, name: bytes, wire: Wire) -> bytes:
         return self._check_nothing(name, wire)
 

@@ -1,8 +1,11 @@
+import itertools
 import os
 
 import pytest
 
 import pitasks
+from pitasks.workspaces import objects, places, pool, taking
+from pitasks.workspaces.copies import Copy
 from tests.workspaces.repos import make_repository
 
 
@@ -34,3 +37,29 @@ def machine(start_worker, tmp_path):
         return worker
 
     return start
+
+
+@pytest.fixture(params=["here", "elsewhere"])
+def copy_of(request, tmp_path):
+    """Checks a folder out as a worker does, with no Redis between. Its copy is warm if an earlier one was removed."""
+    numbers, copies = itertools.count(), []
+
+    def make(folder, *, fresh=False, leave_out=()):
+        taken = taking.take(folder, travels=True, leave_out=leave_out)
+        source = store = taken.launchers_store
+        if request.param == "elsewhere":
+            store = objects.ObjectStore(tmp_path / "store", taken.object_format)
+            bases = source.bases_among(list(store.offered()))
+            with store.locked():
+                store.receive(taken.trees, objects.pack(source.git, taken.trees, bases))
+        places.copies_folder().mkdir(exist_ok=True)
+        copies.append(copy := Copy(places.copies_folder() / f"b{next(numbers)}"))
+        key = None if fresh else pool.key_of("", taken.root, [])
+        copy.claim(taken, places.for_copies(), key, is_local=store is source)
+        copy.directory = copy.check_out(store.path / "objects")
+        return copy
+
+    make.place = request.param
+    yield make
+    for copy in copies:
+        copy.unlock()

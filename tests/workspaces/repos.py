@@ -1,6 +1,7 @@
 """Small git repositories to test with."""
 
 import os
+import shutil
 import stat
 import subprocess
 from pathlib import Path
@@ -37,3 +38,20 @@ def contents(folder):
 def git_state(folder):
     """All that a workspace promises to leave alone."""
     return (folder / ".git/index").read_bytes(), sh(folder, "git for-each-ref; git stash list; git worktree list")
+
+
+def scramble(folder, dice, names="pq"):
+    """Puts files, folders and links in each other's places."""
+    for _ in range(6):
+        path = folder.joinpath(*dice.choices(names, k=dice.randint(1, 3)))
+        for place in [*reversed(path.parents), path]:
+            if folder in place.parents and (place.is_symlink() or place.is_file()):
+                place.unlink()
+        shutil.rmtree(path, ignore_errors=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        kind = dice.choice(["text", "binary", "link", "gone"])
+        if kind == "link":
+            path.symlink_to(dice.choice(["p", "q", ".."]))
+        elif kind != "gone":
+            path.write_bytes(dice.randbytes(9) + b"\0" if kind == "binary" else b"%d\n" % dice.randrange(99))
+            path.chmod(dice.choice([0o644, 0o755]))

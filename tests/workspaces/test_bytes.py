@@ -99,12 +99,6 @@ def test_another_clone_takes_a_patch_whose_starting_point_it_never_had(session, 
     assert (tmp_path / "clone/a.txt").read_text().split() == ["1", "two", *map(str, range(3, 21))]
 
 
-def test_a_sparse_clone_with_no_blobs_is_copied_whole(session, repo, tmp_path):
-    sh(repo, "mkdir out; echo o > out/o; git add -A; git commit -qm out; git config uploadpack.allowFilter true")
-    sh(tmp_path, f"git clone -q --sparse --filter=blob:none 'file://{repo}' clone")
-    assert finished(session, tmp_path / "clone", "cat out/o").result().output == "o\n"
-
-
 def with_format_1_patch(session, server, repo, line):
     """A task whose patch is as format 1 stored it: between what git makes of the files, in a fresh checkout."""
     task = finished(session, repo, "true")

@@ -67,10 +67,8 @@ def test_apply_says_why_there_is_nothing_to_apply(worker):
 @pytest.mark.parametrize(
     ("script", "cause"),
     [
-        ("git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),lib", "submodules"),
-        ("echo '*.txt filter=lfs' > .gitattributes", "Git LFS"),
+        ("echo '*.txt filter=git-crypt' > .gitattributes", "git-crypt"),
         ("truncate -s 300M huge", "limit is 256 MiB. Its largest files are 'huge'"),
-        ("mv .git ../away", "not in a git working tree"),
     ],
 )
 def test_what_cannot_be_sent_is_refused_in_one_line_and_leaves_nothing(server, repo, script, cause):

@@ -5,36 +5,13 @@ import itertools
 import os
 import random
 import shutil
-import time
 
 import pytest
 
 from pitasks.records.errors import PitasksError
 from pitasks.workspaces import diffs as patches
-from pitasks.workspaces import objects, snapshot, spares
-from pitasks.workspaces.copies import Copy
-from tests.workspaces.repos import ODD_NAMES, contents, git_state, make_repository, sh
-
-
-@pytest.fixture(params=["worktree", "elsewhere"])
-def copy_of(request, tmp_path):
-    numbers, copies = itertools.count(), []
-
-    def make(folder):
-        taken = snapshot.take(folder, travels=True)
-        store = None
-        if request.param == "elsewhere":
-            store = objects.ObjectStore(tmp_path / "store", taken.object_format)
-            with store.locked():
-                store.receive(taken.trees, objects.pack(taken.origin, taken.trees, list(store.offered())))
-        copies.append(Copy(tmp_path / "copies" / f"b{next(numbers)}"))
-        copies[-1].claim(taken, worktree=not store)
-        copies[-1].directory = copies[-1].check_out(store)
-        return copies[-1]
-
-    yield make
-    for copy in copies:
-        copy.unlock()
+from pitasks.workspaces import objects, taking
+from tests.workspaces.repos import ODD_NAMES, contents, git_state, make_repository, scramble, sh
 
 
 def patch_of(copy):
@@ -56,7 +33,6 @@ def test_a_copy_has_the_uncommitted_work_and_the_original_is_untouched(repo, cop
     assert patch_of(copy) == []
     copy.remove()
     assert git_state(repo) == before
-    assert not copy.folder.exists()
 
 
 def test_binaries_deletions_modes_symlinks_and_odd_names_survive_both_ways(repo, copy_of):
@@ -74,22 +50,6 @@ def test_binaries_deletions_modes_symlinks_and_odd_names_survive_both_ways(repo,
     patches.apply(repo, patch_from(copy, script))
     assert contents(repo) == contents(copy.path)
     assert git_state(repo)[0] == index
-
-
-def scramble(folder, dice):
-    for _ in range(6):
-        path = folder.joinpath(*dice.choices("pq", k=dice.randint(1, 3)))
-        for place in [*reversed(path.parents), path]:
-            if folder in place.parents and (place.is_symlink() or place.is_file()):
-                place.unlink()
-        shutil.rmtree(path, ignore_errors=True)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        kind = dice.choice(["text", "binary", "link", "gone"])
-        if kind == "link":
-            path.symlink_to(dice.choice(["p", "q", ".."]))
-        elif kind != "gone":
-            path.write_bytes(dice.randbytes(9) + b"\0" if kind == "binary" else b"%d\n" % dice.randrange(99))
-            path.chmod(dice.choice([0o644, 0o755]))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -125,42 +85,6 @@ def test_changes_come_back_whatever_the_task_did_with_git(repo, copy_of, script)
     assert contents(repo) == contents(copy.path)
     copy.remove()
     assert sh(repo, "git worktree list").count("\n") == 1
-
-
-def everything(folder):
-    return {str(path.relative_to(folder)): path.lstat().st_mode for path in folder.rglob("*")}, contents(folder)
-
-
-@pytest.mark.parametrize(
-    ("task", "caller"),
-    [
-        ("echo ONE > a.txt; chmod 600 b.txt; chmod 700 x; mkdir empty; touch x/a.log; git init -q y", ""),
-        ("cp -p a.txt keep; echo ONE > a.txt; touch -r keep a.txt; rm b.txt", "echo edit >> x/f"),
-        ("mv x t; mv y x; mv t y", ""),
-        ("mv x moved; ln -s y x", "rm -r y; echo file > y"),
-        ("true", "echo '*.txt eol=crlf' > x/.gitattributes"),
-    ],
-)
-def test_a_copy_made_from_a_spare_is_the_same_as_a_fresh_one(repo, copy_of, tmp_path, monkeypatch, task, caller):
-    monkeypatch.setattr(spares, "LEAST_FILES", 1)
-    sh(repo, "mkdir x y; echo x > x/f; echo y > y/f; echo t > x/t.txt; echo '*.log' > .gitignore")
-    first = copy_of(repo)
-    # As if the checkout had been long ago, so that none of its files is dropped for being too new to judge.
-    os.utime(first.folder / "first-index", ns=(time.time_ns(),) * 2)
-    time.sleep(0.02)
-    untouched = (first.path / ".gitignore").stat().st_ctime_ns
-    patch_from(first, task)
-    first.remove()
-    sh(repo, caller)
-    reused, fresh = copy_of(repo), copy_of(repo)
-    assert everything(reused.path) == everything(fresh.path)
-    assert sh(reused.path, "git status --short") == sh(repo, "git status --short")
-    assert patch_of(reused) == []
-    assert (reused.path / ".gitignore").stat().st_ctime_ns == untouched
-    reused.remove()
-    monkeypatch.setattr(spares, "KEPT_FOR", -1)
-    spares.expire(tmp_path / "spares")
-    assert list((tmp_path / "spares").iterdir()) == []
 
 
 def test_what_the_caller_ignores_stays_out_of_the_patch(repo, copy_of, tmp_path):
@@ -205,12 +129,6 @@ def test_a_repository_may_have_no_commit_or_longer_ids(tmp_path, copy_of, first,
     copy = copy_of(repo)
     patches.apply(repo, patch_from(copy, "echo c > c; git add -A; git commit -qm task"))
     assert contents(repo) == contents(copy.path)
-
-
-def test_a_sparse_checkout_is_copied_whole_and_changes_outside_it_come_back(repo, copy_of):
-    sh(repo, "mkdir in out; echo i > in/i; echo o > out/o; git add -A; git commit -qm more; git sparse-checkout set in")
-    patches.apply(repo, patch_from(copy_of(repo), "echo more >> out/o"))
-    assert (repo / "out/o").read_text() == "o\nmore\n"
 
 
 def test_a_launch_from_a_linked_worktree_inside_a_git_hook_copies_that_worktree(repo, copy_of, tmp_path, monkeypatch):
@@ -279,43 +197,42 @@ def test_a_failure_while_writing_is_undone(repo, copy_of, monkeypatch, failing):
 @pytest.mark.parametrize(
     ("script", "cause"),
     [
-        ("git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),vendor/lib", "submodules.*'vendor/lib'"),
-        ("git init -q inner", "another git repository.*'inner/'"),
-        ("echo '*.psd filter=lfs' > .gitattributes; touch art.psd", "Git LFS.*'art.psd'"),
         ("echo 'a.* filter=git-crypt' > .gitattributes", "git-crypt.*'a.txt'"),
         ("dd if=/dev/null of=huge.bin bs=1048576 seek=9000", "9,000 MiB.*limit is 256 MiB.*'huge.bin'"),
-        ("rm -rf .git", "not in a git working tree"),
     ],
 )
 def test_what_a_workspace_cannot_hold_is_refused_by_name(repo, script, cause):
     sh(repo, script)
     with pytest.raises(PitasksError, match=cause):
-        snapshot.take(repo, travels=True)
+        taking.take(repo, travels=True)
 
 
 def test_committed_files_count_towards_the_limit(repo, monkeypatch):
     sh(repo, "head -c 300000 /dev/urandom > big; git add big; git commit -qm big")
-    taken = snapshot.take(repo, travels=True)
-    monkeypatch.setattr(snapshot, "MAX_TRANSFER", 200_000)
+    taken = taking.take(repo, travels=True)
+    monkeypatch.setattr(objects, "CHUNK", 1000)
+    monkeypatch.setattr(objects, "MAX_TRANSFER", 200_000)
     with pytest.raises(PitasksError, match="largest files are 'big'"):
-        list(objects.pack(taken.origin, taken.trees, []))
+        list(objects.pack(taken.launchers_store.git, taken.trees, []))
 
 
 def test_a_one_line_edit_to_a_large_file_in_a_large_folder_packs_small(tmp_path):
     repo = make_repository(tmp_path / "wide", "for n in $(seq 500); do echo $n > file-$n; done; seq 200000 > large")
-    first = snapshot.take(repo, travels=True)
+    first = taking.take(repo, travels=True)
     sh(repo, "echo edit >> large")
-    second = snapshot.take(repo, travels=True)
-    assert sum(map(len, objects.pack(second.origin, second.trees, first.trees))) < 1000
+    second = taking.take(repo, travels=True)
+    assert sum(map(len, objects.pack(second.launchers_store.git, second.trees, first.trees))) < 1000
 
 
 def test_a_store_forgets_unused_trees_and_keeps_the_rest_whole(repo, tmp_path, monkeypatch):
     store, taken = objects.ObjectStore(tmp_path / "store", "sha1"), []
     for n in range(3):
         sh(repo, f"seq {1000 + n} > a.txt")
-        taken.append(snapshot.take(repo, travels=True))
+        taken.append(taking.take(repo, travels=True))
         with store.locked():
-            store.receive(taken[n].trees, objects.pack(taken[n].origin, taken[n].trees, list(store.offered())))
+            store.receive(
+                taken[n].trees, objects.pack(taken[n].launchers_store.git, taken[n].trees, list(store.offered()))
+            )
     os.utime(store.path / "held" / taken[0].files, (0, 0))
     monkeypatch.setattr(objects, "_MOST_PACKS", 2)
     store.tidy(borrowed=True)

@@ -8,7 +8,7 @@ import pytest
 
 import pitasks
 from pitasks.broker import keys
-from pitasks.workspaces import objects, patches
+from pitasks.workspaces import objects, patches, worktrees
 from pitasks.workspaces.copies import Copy
 from tests.parts import until
 from tests.workspaces.repos import ODD_NAMES, contents, git_state, sh
@@ -32,7 +32,7 @@ def bytes_received(server):
 
 
 def copies(worker):
-    return list((worker.home / "workspaces/copies").iterdir())
+    return list(worker.home.glob("workspaces/copies/*"))
 
 
 def run(session, command, repo, on="pool", **options):
@@ -59,10 +59,9 @@ def test_uncommitted_work_runs_on_another_machine_and_its_changes_come_back(laun
 
 
 @pytest.mark.parametrize("queue", ["here", "default"])
-def test_on_the_same_machine_it_is_a_worktree_and_nothing_is_sent(session, heavy, server, queue):
+def test_on_the_same_machine_nothing_is_sent(session, heavy, server, queue):
     before, received = git_state(heavy), bytes_received(server)
-    result = run(session, "git rev-parse --git-common-dir", heavy, on=queue).wait(60)
-    assert result.output == f"{heavy}/.git\n"
+    assert run(session, "wc -c < weights; git branch task", heavy, on=queue).wait(60).output.split() == [str(BIG)]
     assert bytes_received(server) - received < BIG / 2
     assert (git_state(heavy), transfer_keys(server)) == (before, [])
 
@@ -209,11 +208,11 @@ def test_a_lost_tasks_patch_is_stored_by_that_machines_next_worker(launcher, mac
 def test_a_lost_tasks_patch_can_be_had_on_its_machine_with_no_worker(session, worker, repo):
     before = git_state(repo)
     task = lose(session, worker, repo, "here")
-    assert [(each.id, each.state) for each in patches.list_worktrees()] == [(task.id, "kept")]
+    assert [(each.id, each.state) for each in worktrees.list_worktrees()] == [(task.id, "kept")]
     patch = task.patch()
     assert b"+partial" in patch
-    assert patches.remove_worktrees(session.broker) == [task.id]
-    assert (task.patch(), patches.list_worktrees(), git_state(repo)) == (patch, [], before)
+    assert worktrees.remove_worktrees(session.broker) == [task.id]
+    assert (task.patch(), worktrees.list_worktrees(), git_state(repo)) == (patch, [], before)
 
 
 @pytest.mark.parametrize("fault", ["down", "full"])
@@ -237,16 +236,16 @@ def test_a_patch_over_the_limit_keeps_its_copy_and_says_where(session, worker, r
     task = lose(session, worker, repo, "here")
     monkeypatch.setattr(objects, "MAX_TRANSFER", 10)
     with pytest.raises(pitasks.Refused, match=r"over the limit.*kept on"):
-        patches.remove_worktrees(session.broker, [task.id[:6]])
+        worktrees.remove_worktrees(session.broker, [task.id[:6]])
     assert task.apply(repo) == {"c": "A"}
-    patches.remove_worktrees(session.broker, [task.id], force=True)
-    assert patches.list_worktrees() == []
+    worktrees.remove_worktrees(session.broker, [task.id], force=True)
+    assert worktrees.list_worktrees() == []
 
 
 def test_a_workspace_over_the_limit_is_refused_and_leaves_nothing(launcher, heavy, server, monkeypatch):
     monkeypatch.setattr(objects, "MAX_TRANSFER", BIG // 2)
     monkeypatch.setattr(objects, "CHUNK", 1000)
-    with pytest.raises(pitasks.PitasksError, match="over the limit"):
+    with pytest.raises(pitasks.PitasksError, match=r"the limit is .*largest files are 'weights'"):
         run(launcher, "true", heavy)
     assert (launcher.tasks(), transfer_keys(server)) == ([], [])
 

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from pitasks.agents.runner import Runner
 from pitasks.machine import linux
+from pitasks.machine.files import remove_path
 from pitasks.machine.processes import has_processes
 from pitasks.machine.spawn import Spawner, check_program
 from pitasks.policy.sandbox import bubblewrap, hiding, paths, planted, scratch, seatbelt, wording
@@ -32,7 +33,6 @@ from pitasks.tasks import sandboxed_copies
 from pitasks.workers.run_context import RunContext, stage
 from pitasks.workspaces import places
 from pitasks.workspaces.copies import Copy
-from pitasks.workspaces.spares import remove_folder
 
 _DAEMON_CHECK_SECONDS = 2.0
 
@@ -113,7 +113,7 @@ def _give_scratch_folder(run: RunContext, sandbox: Sandbox, cleanup: ExitStack) 
     """An agent program gets one even where its tools don't."""
     folder = scratch.folder_of(run.id)
     folder.mkdir(0o700)
-    cleanup.callback(threading.Thread(target=remove_folder, args=[folder]).start)  # A cache can be large.
+    cleanup.callback(threading.Thread(target=remove_path, args=[folder]).start)  # A cache can be large.
     run.reachable.append(str(folder))
     usual = os.path.realpath(os.fsdecode(run.environment.get(b"TMPDIR") or b"/tmp"))
     is_hidden = paths.is_within_any(usual, hiding.usual_sockets())
@@ -136,7 +136,7 @@ def _additions(run: RunContext) -> Additions:
     visible, uncovered = run.visible + hiding.needed_files(), [hiding.DISKS]
     # A task that a subagent launched from its copy has no workspace of its own, and needs to see that one.
     if copy := Copy.around(Path(os.fsdecode(run.cwd))):
-        visible += [str(copy.folder), *[str(copy.objects)] * (not copy.record.worktree)]
+        visible += [str(copy.folder), str(copy.objects)]
         uncovered.append(str(copy.path))
     return Additions(hidden, visible, uncovered, run.reachable)
 
@@ -149,14 +149,17 @@ def _resolve(run: RunContext) -> Sandbox:
     sandboxes, home = run.spec.sandboxes, _home(run)
     if not run.spec.workspace:
         return resolve(sandboxes, home)
-    copy = Copy(places.copies_folder() / run.id)
+    copy = run.copy
     original = os.fsdecode(copy.record.snapshot.root)
     sandbox = resolve(sandboxes, home, Move(original, str(copy.path)))
-    written, settings = copy.repository_parts()
-    # It may commit in the copy if it could have in the original.
-    if can_write(resolve(sandboxes, home), str(copy.objects) if copy.record.worktree else f"{original}/.git/objects"):
-        run.reachable += map(str, written)
-    return replace(sandbox, read_only=(*sandbox.read_only, *map(str, settings)))
+    own = [dot_git.path for dot_git in copy.contents.dot_gits().values()]
+    root = copy.contents.start.layout.repositories.get(b"")
+    originals = os.fsdecode(root.folder) if root and root.folder and copy.record.is_local else f"{original}/.git"
+    # It may commit in the copy if it could have in the original. An agent program may run git there unconfined.
+    if can_write(resolve(sandboxes, home), f"{originals}/objects"):
+        run.reachable += map(str, own)
+        own = [path / name for path in own for name in ("config", "hooks", "objects/info")]
+    return replace(sandbox, read_only=(*sandbox.read_only, *map(str, own)))
 
 
 def _inherited(run: RunContext) -> dict[str, str]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pitasks.broker.stored import read_spec
+from pitasks.machine.files import remove_path
 from pitasks.policy.sandbox import scratch
 from pitasks.records.errors import PitasksError
 from pitasks.records.results import Ending
@@ -27,7 +28,6 @@ from pitasks.workspaces.setup import laying, python, variables
 from pitasks.workspaces.setup.plan import Installation, Setup, Step
 from pitasks.workspaces.setup.stamps import Stamps, inputs_of_command
 from pitasks.workspaces.setup.variables import Variables
-from pitasks.workspaces.spares import remove_folder
 
 _LABEL = "set-up"
 _NOT_FOUND = 127
@@ -147,7 +147,7 @@ class _SetUp:
         try:
             yield replace(sandbox, network=network, writable=(*sandbox.writable, str(self._root), str(folder))), own
         finally:
-            threading.Thread(target=remove_folder, args=[folder]).start()
+            threading.Thread(target=remove_path, args=[folder]).start()
 
     def _activate(self) -> None:
         run, setup = self._run, self._setup

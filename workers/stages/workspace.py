@@ -12,7 +12,7 @@ from pitasks.workspaces.git import REPOSITORY_VARIABLES
 @stage(when=lambda run: run.spec.workspace)
 async def workspace(run: RunContext) -> AsyncIterator[None]:
     broker, worker = run.worker.broker, run.worker.plan.name
-    copy, cwd = await asyncio.to_thread(receiving.enter, broker, worker, run.id, run.spec, lambda: bool(run.stopped))
+    copy, cwd = await asyncio.to_thread(receiving.enter, broker, worker, run.state, run.spec, lambda: bool(run.stopped))
     run.copy = copy
     run.cwd = run.environment[b"PWD"] = os.fsencode(cwd)
     for name in REPOSITORY_VARIABLES:

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pitasks.machine.files import write_atomically
+from pitasks.machine.files import remove_path, write_atomically
 from pitasks.workspaces.setup import python
 from pitasks.workspaces.setup.describing import read_plain
 from pitasks.workspaces.setup.plan import Installation
-from pitasks.workspaces.spares import remove_folder
 
 
 def make_way(root: Path, name: str) -> Path:
@@ -25,7 +24,7 @@ def make_way(root: Path, name: str) -> Path:
             path.unlink(missing_ok=True)
             path.mkdir()
     path /= last
-    remove_folder(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
+    remove_path(path)
     return path
 
 
