@@ -26,6 +26,7 @@ _SCRIPT_FLAG = re.compile(r"-[a-zA-Z]*c[a-zA-Z]*|--command")
 # These read their arguments as code in a way that is not followed here.
 _READS_AGAIN = re.compile(r"(.*/)?(eval|let|trap|ssh|watch|parallel|fish|t?csh)")
 _UNSURE = {"arithmetic_expansion", "expansion", "subscript", "array", "heredoc_body", "brace_expression", "ERROR"}
+_PLAIN_WORD = re.compile(rf" [\w=:,./{_HOLE}-]+([ \n;|&)]|\Z)")
 _ARITHMETIC_TEST = re.compile(r"\[\[.*\s-(eq|ne|lt|le|gt|ge|v)\s", re.DOTALL)
 _INTEGER_VARIABLE = re.compile(r"\w+\s+-\w*[in]")
 
@@ -75,7 +76,7 @@ def _layers(text: str, at: int, leaf: Node) -> Layers:
     if leaf.type != "word" or before.endswith("$"):
         return [*inner, "plain"]
     # An item that needs no quotes gets none, so that a host's rules see the line as a person would type it.
-    is_argument = around[1].type == "command" and text[at - 1] == " " and text[at + 1 : at + 2] in " \n;|&)"
+    is_argument = around[1].type == "command" and _PLAIN_WORD.match(text, leaf.start_byte - 1)
     return [*inner, "word" if is_argument else "bare"]
 
 

@@ -211,3 +211,26 @@ def test_tasks_and_subagents_start_through_zsh_where_that_is_the_shell(programs,
     own, task, subagent = unattended(programs, model, calls, *ALLOWED, env={"SHELL": shutil.which("zsh")})
     assert own.text == "zsh 0\nfrom-alias\nfrom-function"
     assert (f">\n{own.text}\n<" in task.text, "child-done" in subagent.text) == (True, True)
+
+
+def test_each_item_of_a_map_meets_the_rules_and_the_hooks(programs, model):
+    blocker = hook("""! grep -q '"command":"touch mark-hooked"' || { echo the hook says no >&2; exit 2; }""", "Bash")
+    rules = {"allow": ["Bash(touch:*)"], "deny": ["Bash(touch mark-denied)"]}
+    configure(programs, permissions=rules, hooks={"PreToolUse": blocker})
+    calls = [
+        run("touch {}", items=items)
+        for items in (["mark-1", "mark-2"], ["mark-3", "mark-denied"], ["mark-4", "mark-hooked"])
+    ]
+    calls.append(run("{} mark-5", items=["touch", "mkfifo"]))
+    allowed, denied, hooked, asked = unattended(programs, model, calls, *ASKING)
+    assert ("2 of 2 items completed" in allowed.text, "`touch mark-denied`" in denied.text) == (True, True)
+    assert ("the hook says no" in hooked.text, UNATTENDED in asked.text) == (True, True)
+    assert made(programs.project) == ["mark-1", "mark-2"]
+
+
+def test_one_dialog_covers_all_the_items_that_need_a_yes(start, model, programs):
+    claude = start("terminal", *ASKING)
+    drawn = ask(claude, model, run("touch mark-{}", items=["ψ", "ζ"]))
+    assert "ψ" in drawn and "ζ" in drawn
+    assert "2 of 2 items completed" in choose(claude, model, "1")
+    assert made(programs.project) == ["mark-ζ", "mark-ψ"]

@@ -211,3 +211,14 @@ def test_the_same_holds_for_an_ordinary_user():
         test_codex_starts_once_pitasks_has_gone,
         select="not more2 and not uninstalled",
     )
+
+
+def test_each_item_of_a_map_and_of_its_rerun_meets_the_rules(programs, model):
+    with CodexClient(programs, model) as codex:
+        first = codex.call(ours("{} first", items=["true", "touch"], env={"FRUIT": "it's"}))
+        assert "2 of 2 items completed" in first
+        give_rules(programs.codex_dir)
+        assert "no touching" in codex.call(ours("{} second", items=["true", "touch"]))
+        again = {"rerun": re.search(r"Map (\w+)", first)[1], "env": {"FRUIT": "it's"}}
+        assert "no touching" in codex.call(Call("bg_run", again))
+    assert [path.name for path in programs.project.iterdir()] == ["first"]

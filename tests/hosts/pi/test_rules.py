@@ -286,3 +286,12 @@ def test_the_same_holds_for_an_ordinary_user():
         test_pi_works_on_after_pitasks_has_moved,
         select="not z-after and not python",
     )
+
+
+def test_a_gate_sees_each_item_of_a_map(start_pi, programs, model):
+    add_gate(programs)
+    calls = [run("{} mark-{}", items=items) for items in (["mkfifo", "touch"], ["true", "mkfifo"])]
+    blocked, allowed = replies(start_pi(), model, *calls)
+    assert "the gate says no" in blocked
+    assert "2 of 2 items completed" in allowed
+    assert made(programs) == ["mark-mkfifo"]
