@@ -14,35 +14,8 @@ from pitasks.records.placeholders import filled
 from pitasks.tasks.launch import words_of
 from pitasks.tasks.mapping import mapped
 
-HOSTILE = [
-    *(
-        b"a b",
-        b"",
-        b"it's",
-        b'say "hi"',
-        b"$HOME",
-        b"back\\",
-        b"\\'",
-        b"*",
-        b"~",
-        b"=ls",
-        b"2",
-        b"a,b",
-        b"{}",
-        b"#",
-        b"!x",
-    ),
-    *(
-        b"$(touch mark)",
-        b"`touch mark`",
-        b"'; touch mark; '",
-        b'"; touch mark; "',
-        b"\ntouch mark\n.",
-        b"\xff\xc3\xa9",
-        b"{}",
-        b"!x",
-    ),
-]
+HOSTILE = rb"""a b||it's|say "hi"|$HOME|back\|\'|*|~|=ls|2|a,b|{}|#|!x|$(touch mark)|`touch mark`""".split(b"|")
+HOSTILE += [b"'; touch mark; '", b'"; touch mark; "', b"\ntouch mark\n.", b"\xff\xc3\xa9"]
 # Each prints <, the item and >.
 TAKES_ANY = [
     "printf '<%s>' {}",
@@ -54,6 +27,7 @@ TAKES_ANY = [
     'x={}; printf "<%s>" "$x"',
     'printf %s "$(printf %s "<{}>")"',
     "printf %s \"$(printf '<%s>' {})\" # it's {}",
+    'sh -c \'x=${1#x=}; printf "<%s>" "${x%.y}"\' sh x={}.y',
     "printf '<%s>' {}>/dev/stdout",
     ': "it\'s" é \\{} {{}}; if [[ {} == {} ]]; then printf "<%s>" {}; fi',
     'for x in {}; do printf "<%s>" "$x"; done',
@@ -144,7 +118,7 @@ SPECIAL = st.sampled_from([b"\\x41", *(bytes([one]) for one in b"'\"\\$`(){}[] \
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
-@given(st.sampled_from(TAKES_ANY[:7] + TAKES_ANY[14:17]), st.lists(SPECIAL, max_size=8).map(b"".join))
+@given(st.sampled_from(TAKES_ANY[:7] + TAKES_ANY[15:18]), st.lists(SPECIAL, max_size=8).map(b"".join))
 def test_so_does_any_mix_of_special_characters(command, item):
     assert unspelt(spelt(item)) == item
     assert list(printed(command, [item])) == [b"<%s>" % item]

@@ -1,6 +1,6 @@
 -- What a map's launch stores beyond a task's: what each item starts as, and the tally. `child` is the state as sent.
 local function store_map(task, child, job)
-  child.map, child.envelope, child.envFile, child.parent, child.detach = nil, nil, nil, nil, nil
+  child.map, child.envFile, child.parent, child.detach = nil, nil, nil, nil
   child.delivers, child.triggersRun, child.wakeCapable, child.unlisted = false, false, false, true
   child.group, child.incarnation, child.depth, child.root = task.id, task.incarnation, task.depth, task.root
   child.createdAt = task.createdAt

@@ -288,7 +288,7 @@ def test_the_same_holds_for_an_ordinary_user():
     )
 
 
-def test_a_gate_sees_each_item_of_a_map(start_pi, programs, model):
+def test_a_gate_sees_each_item_of_a_map(worker, start_pi, programs, model):
     add_gate(programs)
     calls = [run("{} mark-{}", items=items) for items in (["mkfifo", "touch"], ["true", "mkfifo"])]
     blocked, allowed = replies(start_pi(), model, *calls)
