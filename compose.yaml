@@ -24,7 +24,7 @@ services:
         +blmpop +llen +lmpop +lpop +lpos +lrange +lrem +ltrim +rpush +sadd +scard +sismember +smembers +srandmember +srem
         +zadd +zcard +zincrby +zmpop +zpopmin +zrange +zrangebyscore +zrank +zrem +zremrangebyscore +zscan +zscore
         +xack +xadd +xclaim +xdel +xgroup|create +xgroup|delconsumer +xinfo|consumers +xpending +xrange
-        +xreadgroup +xtrim
+        +xreadgroup +xtrim &pitasks:stream:* +hello +publish +subscribe
     # The settings go in on stdin, so that the password is in no command line.
     # `default` can't log in, but keeps its rights: Redis replays its append-only file as that user.
     command:

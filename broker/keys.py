@@ -70,6 +70,9 @@ ASSIGNED = "pitasks:assigned:"  # name; set: the tasks that it runs
 IDLE_WORKERS = "pitasks:idle-workers:"  # queue; set: the workers that have room for a plain task
 BOOKED = "pitasks:booked:"  # machine; set: its running tasks that have needs
 
+# Not a key but a pub/sub channel, so nothing of it is stored.
+STREAM = "pitasks:stream:"  # id:token:0 towards the client, and id:token:1 towards the worker
+
 # Subagents. These expire after 7 days.
 REVIEW = "pitasks:review:"  # session; string: its review state
 HOLDER = "pitasks:holder:"  # conversation; string: the queue of the machine that has it saved

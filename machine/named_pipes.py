@@ -18,6 +18,7 @@ class Pipes:
 
     def __init__(self, reading: int, writing: int) -> None:
         self._reading, self._writing = open(reading, "rb", 0), open(writing, "wb", 0)  # noqa: SIM115
+        self.descriptors = reading, writing
         self._timeout: float | None = None
 
     def settimeout(self, seconds: float | None) -> None:

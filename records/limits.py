@@ -43,3 +43,5 @@ STEP_COPIED = 1000
 RESERVATION_MS = 6000
 # How long an owner may be silent before it is shown as away.
 AWAY_MS = 30_000
+# How long one end of a stream waits for the other, where a network may be in the way.
+STREAM_PATIENCE_SECONDS = 300

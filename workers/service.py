@@ -20,6 +20,7 @@ from pitasks.workers.contact import Contact
 from pitasks.workers.options import Options
 from pitasks.workers.outbox import Outbox
 from pitasks.workers.runs import Runs
+from pitasks.workers.services import Services
 from pitasks.workers.worker import Worker
 from pitasks.workers.worker_log import log
 
@@ -38,6 +39,7 @@ class Service:
         self.outbox = Outbox(plan.name, self.contact, mirror, self._on_settled)
         self.worker = Worker(options, plan, self.contact, self.outbox, guardian)
         self._runs = Runs(self.worker, mirror)
+        self._services = Services(self.worker, self._runs.running)
         environment.note_served(options.address, plan.queues)
         self.draining: DrainOrder | None = "retire" if only else None
         self._has_enrolled = False
@@ -108,10 +110,10 @@ class Service:
         if not (self.options.embedded or self._only):
             refuse_if_unsafe(self.worker.broker)
 
-    def _on_claim(self, claimed: list[Assigned], with_orders: list[str], order: DrainOrder | None) -> None:
+    def _on_claim(self, claimed: list[Assigned], wake_ups: list[str], order: DrainOrder | None) -> None:
         self._runs.take(claimed)
-        for task_id in with_orders:
-            self._runs.ask_for_orders(task_id)
+        for word in wake_ups:  # An invitation to a stream, or the id of a task that has orders.
+            (self._services.take if word.startswith("{") else self._runs.ask_for_orders)(word)
         if order:
             self.drain(order)
 
@@ -131,6 +133,8 @@ class Service:
             if self.draining == "cancel" or (self.draining == "drain" and only_persistent):
                 runs.stop_all(Stop("cancelled", "task-system", f"its worker on {self.plan.host} was shut down"))
             if runs.running or runs.handing_on or (self._only and not self._has_enrolled):
+                continue
+            if self._services.active and self.draining != "cancel":
                 continue
             if not unconfirmed and await self._sign_off():
                 return

@@ -9,6 +9,7 @@ returns the word to send, or raises. For a confined task and for an added machin
 | `task_or_this` | also itself | the same as `task` |
 | `task_or_nothing` | likewise, but any other is as if it did not exist | likewise |
 | `this_task`, `this_subagent` | itself | one of its tasks |
+| `streamed_task` | the same as `task_or_this` | also one whose outputs were lent to it |
 | `log` | `ID:…` of such a task | likewise |
 | `own_session`, `own_caller` | a session that it opened, or its own as a subagent | likewise, for any of its tasks |
 | `seen_session`, `caller` | also its launcher's, as a guest | likewise |
@@ -21,6 +22,7 @@ returns the word to send, or raises. For a confined task and for an added machin
 """
 
 import pkgutil
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cache
@@ -37,6 +39,8 @@ from pitasks.records.errors import Refused
 
 _MOST_BLOCK_SECONDS = 10
 _WITH_MANY_KEYS = ("MGET", "DEL", "UNLINK")
+# Of workers/services/. Not `forward`, which reaches any port of the worker's machine.
+_SERVICES = (b"input", b"log", b"outputs", b"pipe", b"screen", b"terminal")
 
 # A script's arguments by name, each as the words that it has on the wire.
 Arguments = dict[str, list[bytes]]
@@ -64,6 +68,8 @@ class Grant(ABC):
     is_revoked = False
 
     def narrow_script(self, declared: Declared, arguments: Arguments, wire: Wire) -> None:
+        if declared.script.name == "invite" and arguments["service"] != [b"outputs"]:  # Nothing else is lent.
+            self._check("task_or_this")(arguments["id"][0], wire)
         for argument, kinds in declared.kinds.items():
             given, columns = arguments[argument], list(declared.columns[argument])
             if kinds in ("caller", "own_caller"):
@@ -94,6 +100,12 @@ class Grant(ABC):
                 raise Refused(self.summary)
             words[at] = prefix + self._check(kinds[prefix])(words[at][len(prefix) :], wire)
         return tuple(words)
+
+    def check_channel(self, channel: bytes, wire: Wire) -> None:
+        """For a subscription. A stream's token can't be guessed, so only its two ends can name it."""
+        if not (named := re.fullmatch(keys.STREAM.encode() + rb"([^:]+):[0-9a-f]{32}:[01]", channel)):
+            raise Refused(self.summary)
+        self._check_streamed_task(named[1], wire)
 
     @abstractmethod
     def _is_own(self, session: bytes, wire: Wire) -> bool: ...
@@ -126,6 +138,14 @@ class Grant(ABC):
 
     def _check_log(self, name: bytes, wire: Wire) -> bytes:
         self._check("task_or_this")(name.partition(b":")[0], wire)
+        return name
+
+    def _check_streamed_task(self, task_id: bytes, wire: Wire) -> bytes:
+        return self._check("task_or_nothing")(task_id, wire) or self._check("task")(task_id, wire)
+
+    def _check_service(self, name: bytes, wire: Wire) -> bytes:
+        if name not in _SERVICES:
+            raise Refused(self.summary)
         return name
 
     def _check_nothing(self, rest: bytes, wire: Wire) -> bytes:

@@ -2,18 +2,20 @@
 
 import contextlib
 import hashlib
+import socket
 from collections.abc import Iterator
 from functools import cache
-from typing import Protocol
 
 import hiredis
 import msgspec
 
 from pitasks.broker.address import Address
 from pitasks.broker.door.grant import Answered, Grant, all_scripts
+from pitasks.broker.door.streaming import relay
 from pitasks.broker.requests import Callers, Declared
 from pitasks.broker.scripts import Command
 from pitasks.broker.wire import Wire
+from pitasks.machine.named_pipes import Pipes
 from pitasks.records.errors import BrokerError, PitasksError, Refused, UnknownTask
 from pitasks.records.limits import MIB
 
@@ -24,14 +26,10 @@ _REPLY_SECONDS = 60
 _LOOK_SECONDS = 0.5
 
 
-class Stream(Protocol):
-    def settimeout(self, seconds: float | None, /) -> None: ...
-    def recv(self, most: int, /) -> bytes: ...
-    def send(self, data: memoryview, /) -> int: ...
-    def close(self) -> None: ...
+Connection = socket.socket | Pipes
 
 
-def serve(stream: Stream, address: Address, grant: Grant) -> None:
+def serve(stream: Connection, address: Address, grant: Grant) -> None:
     """Blocks until either side closes. An outage closes the stream, just as Redis would have."""
     with (
         contextlib.closing(stream),
@@ -40,7 +38,11 @@ def serve(stream: Stream, address: Address, grant: Grant) -> None:
     ):
         stream.settimeout(_LOOK_SECONDS)
         loaded: dict[bytes, Declared] = {}
-        for requests in _batches(stream, grant):
+        reader = hiredis.Reader()
+        for requests in _batches(stream, reader, grant):
+            if channel := _subscribed_to(requests[0], grant, wire):
+                wire.close()
+                return relay(stream, reader, requests[1:], address, channel, grant)
             checked = [_check(request, grant, wire, loaded) for request in requests]
             replies = iter(wire.exchange([one for one in checked if not isinstance(one, Answered)], _REPLY_SECONDS))
             answers = (one.reply if isinstance(one, Answered) else next(replies) for one in checked)
@@ -50,8 +52,18 @@ def serve(stream: Stream, address: Address, grant: Grant) -> None:
                     unsent = unsent[stream.send(unsent) :]
 
 
-def _batches(stream: Stream, grant: Grant) -> Iterator[list[object]]:
-    reader, unread = hiredis.Reader(), 0
+def _subscribed_to(request: object, grant: Grant, wire: Wire) -> bytes | None:
+    """None for any other request, and for one that is not allowed, which is then refused like any other."""
+    match request:
+        case [b"SUBSCRIBE", bytes(channel)]:
+            with contextlib.suppress(Refused, UnknownTask, ValueError):
+                grant.check_channel(channel, wire)
+                return channel
+    return None
+
+
+def _batches(stream: Connection, reader: hiredis.Reader, grant: Grant) -> Iterator[list[object]]:
+    unread = 0
     while unread < _MOST_UNREAD_BYTES:
         try:
             data = stream.recv(65536)
