@@ -14,8 +14,8 @@ from pitasks.records.sandbox import Sandbox
 from pitasks.records.states import Origin, Phase, Reason
 
 # take: reserve the results. look: reserve nothing. -ready: a task's ready line counts as its result.
-# follow: look, and wake at new output too.
-WaitMode = Literal["take", "take-ready", "look", "look-ready", "follow"]
+# -watch: so do its watch lines. follow: look, and wake at new output too.
+WaitMode = Literal["take", "take-ready", "take-watch", "look", "look-ready", "look-watch", "follow"]
 DeliveryState = Literal["waiting", "held", "submitted", "withheld", "rejected", "uncertain", "undecodable"]
 Slot = Literal["own", "shell", "agent"]
 T = TypeVar("T")
@@ -61,6 +61,8 @@ class Spec(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
     stdin: bool = False
     input: bytes = b""
     ready: str | None = None
+    ready_port: int | None = None
+    ready_timeout: float | None = None
     watch: str | None = None
     split: bool = False
     guarded: bool = False

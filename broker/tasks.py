@@ -1,6 +1,7 @@
 """Tasks in the broker, from the launcher's side: create, find, look at, stop and feed them."""
 
 import contextlib
+import re
 from collections.abc import Collection, Container, Iterator, Sequence
 from typing import NamedTuple
 
@@ -20,10 +21,12 @@ from pitasks.records.errors import BadInput, UnknownTask
 from pitasks.records.lookup import only_match
 from pitasks.records.results import Record, Result, decode_record, decode_result
 from pitasks.records.states import KILL_LABEL, Reason
+from pitasks.records.text import encodable, one_line
 
 # A command that only a door knows.
 HAND_OVER = "PITASKS.HAND-OVER"
 _ID_LENGTH = 15
+_WHOLE_ID = re.compile("[abm][0-9a-f]{14}")
 _record_of_result = msgspec.json.Decoder(tuple[Record, msgspec.Raw]).decode
 
 
@@ -55,6 +58,12 @@ def launch(
 @script
 def _look(*, ids: Sequence[str]) -> list[tuple[bytes, TaskState, About] | None]:
     """Each task's result so far, state and description."""
+
+
+@open_to("tasks", session="seen_session")
+@script
+def _find_named(*, session: str, name: str, before: str) -> tuple[str | None, str | None]:
+    """Looks through one page of a session's tasks, latest first. Gives the id, or else where the next page begins."""
 
 
 @open_to("tasks", caller="caller")
@@ -141,22 +150,32 @@ def history_beyond(broker: Broker, session: str, known: Container[str]) -> Itera
 
 
 def resolve(broker: Broker, session: str, given: Sequence[str]) -> dict[str, str]:
-    """The task that each id names: a whole id from any session, or a prefix among this session's tasks.
+    """The task that each text means: a whole id from any session, else a name or an id's start in this session.
 
-    Either, with `.N` after it, names that item of a map.
+    Any of them, with `.N` after it, names that item of a map.
     """
 
-    def starting_with(prefix: str) -> str:
-        map_id, _, number = prefix.rpartition(".")
+    def look_up(typed: str) -> str:
+        map_id, _, number = typed.rpartition(".")
+        if not _WHOLE_ID.fullmatch(map_id) and (named := latest_named(broker, session, typed)):
+            return named
         if map_id and number.isascii() and number.isdigit():
             return _item(broker, resolve(broker, session, [map_id])[map_id], int(number[:12]))
-        could_match = prefix.isascii() and prefix.isalnum()
-        found = scan_members(broker, keys.HISTORY + session, prefix + "*") if could_match else ()
-        return only_match(prefix, "task", [(one, None) for one in sorted(found)], _unknown(prefix))
+        could_match = typed.isascii() and typed.isalnum()
+        found = scan_members(broker, keys.HISTORY + session, typed + "*") if could_match else ()
+        return only_match(typed, "task", [(one, None) for one in sorted(found)], _unknown(typed))
 
     whole = [one for one in given if len(one) == _ID_LENGTH and one.isascii()]
     known = broker.run(existing(keys.TASK, whole)) if whole else ()
-    return {one: one if one in known else starting_with(one) for one in given}
+    return {one: one if one in known else look_up(one) for one in given}
+
+
+def latest_named(broker: Broker, session: str, name: str) -> str | None:
+    name, found = one_line(encodable(name)), None
+    before: str | None = "+inf"
+    while name and before:
+        found, before = broker.run(_find_named(session=session, name=name, before=before))
+    return found
 
 
 def _item(broker: Broker, map_id: str, number: int) -> str:

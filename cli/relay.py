@@ -2,7 +2,7 @@ import click
 
 from pitasks.broker.connection import connect
 from pitasks.cli.common import given, verb_group
-from pitasks.cli.joining import join_session
+from pitasks.cli.joining import id_if_named, join_session
 from pitasks.cli.printing import Styled, ago, print_json, print_table, say
 from pitasks.machine import settings
 from pitasks.records.errors import BadInput
@@ -35,7 +35,7 @@ def command(all_sessions: bool, json: bool) -> None:
 def resend(messages: tuple[str, ...]) -> None:
     """Try uncertain, withheld or rejected messages again. An ID is a message's or its task's."""
     for message in messages:
-        mailbox, id = oversight.find(connect(given("url")), message, _chosen_session())
+        mailbox, id = oversight.find(connect(given("url")), id_if_named(message), _chosen_session())
         mailbox.resend(id)
         say(f"Resent {id}.")
 
@@ -45,7 +45,7 @@ def resend(messages: tuple[str, ...]) -> None:
 def dismiss(messages: tuple[str, ...]) -> None:
     """Give messages up. A result's task becomes terminal, and `pitasks show` still has the result."""
     for message in messages:
-        mailbox, id = oversight.find(connect(given("url")), message, _chosen_session())
+        mailbox, id = oversight.find(connect(given("url")), id_if_named(message), _chosen_session())
         mailbox.dismiss(id)
         say(f"Dismissed {id}.")
 

@@ -6,7 +6,7 @@ import click
 from pitasks.cli.common import Verb
 from pitasks.cli.joining import join_session
 from pitasks.cli.launching import launch, launch_options, wait_option
-from pitasks.tasks.options import FOR_COMMANDS
+from pitasks.tasks.options import FOR_COMMANDS, awaits_readiness
 
 
 class RunVerb(Verb):
@@ -44,5 +44,5 @@ def command(words: tuple[str, ...], wait: bool, json: bool, **options: Any) -> N
     """
     session, work = join_session(), words[0] if len(words) == 1 else words
     options["split"] = wait and not json and not os.path.sameopenfile(1, 2)
-    options["feeds_stdin"] = wait and options["stdin"] and options["ready"] is None
+    options["feeds_stdin"] = wait and options["stdin"] and not awaits_readiness(options)
     launch(lambda: session.run(work, **options), wait=wait, json=json, stdin=bool(options["stdin"]))

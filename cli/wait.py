@@ -10,7 +10,7 @@ from pitasks.cli.common import WAIT_TIMED_OUT, unwind_on_sigterm, verb
 from pitasks.cli.joining import is_switched_off, join_session, task_arguments
 from pitasks.cli.live import live
 from pitasks.cli.pings import rounds_noting_pings
-from pitasks.cli.printing import is_terminal, note, print_json, table
+from pitasks.cli.printing import is_terminal, note, print_json, say, table
 from pitasks.cli.results import (
     as_placed,
     note_unserved,
@@ -32,8 +32,9 @@ _MOST_ROWS = 10
 @verb("wait", example="pitasks wait\npitasks wait b3f b91 --any --timeout 5m")
 @task_arguments
 @click.option("--any", "just_one", is_flag=True, help="Return with the first result. The others stay owed.")
+@click.option("--watch", is_flag=True, help="Return also at the next lines that match a task's --watch.")
 @click.option("--timeout", metavar="TIME", help="Give up after this long, with exit code 75. It stops nothing.")
-def command(ids: tuple[str, ...], just_one: bool, timeout: str | None, json: bool) -> None:
+def command(ids: tuple[str, ...], just_one: bool, watch: bool, timeout: str | None, json: bool) -> None:
     """Wait for tasks, print their results, and exit with the code of the first listed one that failed.
 
     With no ID it waits for every result still owed to the session, persistent tasks aside. No message follows for a
@@ -53,9 +54,9 @@ def command(ids: tuple[str, ...], just_one: bool, timeout: str | None, json: boo
 
     def print_if_ours(result: Result) -> None:
         if ours([result]):
-            print_result(result)
+            say(waiting.watched[result.id][1]) if result.id in waiting.watched else print_result(result)
 
-    with session.waiting(ids or session.owed(), pingable=True) as waiting:
+    with session.waiting(ids or session.owed(), "take-watch" if watch else "take", pingable=True) as waiting:
         order = list(waiting.pending)
         click.get_current_context().with_resource(explaining_stalls(session.broker, waiting.pending))
         waiting.reserve()
@@ -69,7 +70,7 @@ def command(ids: tuple[str, ...], just_one: bool, timeout: str | None, json: boo
                 results.update((result.id, as_placed(waiting, result)) for result in taken)
                 if not json:
                     print_then_acknowledge(taken, print_if_ours, waiting.ack)
-                if just_one:
+                if just_one or waiting.watched:
                     break
         except TimeoutError as error:
             gave_up = str(error)
@@ -81,7 +82,7 @@ def command(ids: tuple[str, ...], just_one: bool, timeout: str | None, json: boo
         note(gave_up)
     elif not order and is_terminal():
         note("no results are owed to this session")
-    code = next((result.exit_status for result in ended if not result.ok), 0)
+    code = next((result.exit_status for result in ended if result.outcome and not result.ok), 0)
     click.get_current_context().exit(WAIT_TIMED_OUT if gave_up else code)
 
 

@@ -121,7 +121,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
         return Task(self, record.id, record, is_served)
 
     def task(self, id: str) -> Task:
-        """A task by its whole id, from any session, or by a prefix that only one of this session's has."""
+        """A task by its whole id, from any session, or one of this session's by its name or the start of its id."""
         return handle(self, self.resolve_all(id)[0])
 
     def resolve_all(self, which: Tasks) -> list[str]:

@@ -77,11 +77,19 @@ class Task:
         return result_of(self.session.broker, self.session.waiting_for, self.id).__await__()
 
     def wait_ready(self, timeout: float | None = None) -> Result:
-        """Like `wait`, but returns the result so far at the first line that matches `ready`."""
-        with self.session.waiting_for([self.id], "take-ready") as waiting:
+        """Like `wait`, but returns the result so far once the task is ready."""
+        result = self._wait_once("take-ready", timeout)
+        return result if result.outcome else self.result()
+
+    def wait_watch(self, timeout: float | None = None) -> Result:
+        """Like `wait`, but returns at the next lines that match `watch`. They are the `output` of its result so far."""
+        return self._wait_once("take-watch", timeout)
+
+    def _wait_once(self, mode: Mode, timeout: float | None) -> Result:
+        with self.session.waiting_for([self.id], mode) as waiting:
             [result] = waiting.results(timeout)
             waiting.close([result])
-        return result if result.outcome else self.result()
+        return result
 
     def done(self) -> bool:
         """Whether it has ended, in any way. This only looks."""
@@ -210,12 +218,19 @@ class AsyncTask:
         return await asyncio.wait_for(self._task, timeout)
 
     async def wait_ready(self, timeout: float | None = None) -> Result:
+        result = await self._wait_once("take-ready", timeout)
+        return result if result.outcome else await self.result()
+
+    async def wait_watch(self, timeout: float | None = None) -> Result:
+        return await self._wait_once("take-watch", timeout)
+
+    async def _wait_once(self, mode: Mode, timeout: float | None) -> Result:
         from pitasks.relay.async_waiting import cancellable, in_own_thread
 
-        with cancellable(self._task.session.waiting_for([self._task.id], "take-ready")) as waiting:
+        with cancellable(self._task.session.waiting_for([self._task.id], mode)) as waiting:
             [result] = await in_own_thread(lambda: list(waiting.results(timeout)), waiting.interrupt)
             waiting.close([result])
-        return result if result.outcome else await self.result()
+        return result
 
 
 def handle(session: Waiter, id: str, record: Record | None = None, is_served: bool = False) -> Task:

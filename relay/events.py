@@ -5,7 +5,7 @@ import msgspec
 from pitasks.broker.stored import TaskState
 from pitasks.records import limits
 from pitasks.records.text import shorten
-from pitasks.relay.messages import Envelope, task_label, wrapped
+from pitasks.relay.messages import Envelope, task_label, unwrapped, wrapped
 
 _MORE = " and more"
 
@@ -28,8 +28,7 @@ def question(state: TaskState, text: str) -> bytes:
 
 def retold(state: TaskState, role: str, text: str) -> bytes:
     """An event whose sender is not trusted. Only what is inside its wrapper is kept, and that is wrapped again."""
-    headline, _, body = text.partition("\n")
-    body = body.removeprefix("<task-output>\n").removesuffix("\n</task-output>")
+    headline, body = text.partition("\n")[0], unwrapped(text)
     if role == "ping":
         return question(state, body)
     return printed(state, role, body, has_more=headline.endswith(f"{_MORE}."))

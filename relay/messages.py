@@ -95,6 +95,11 @@ def wrapped(headline: str, body: str, tag: Literal["task-output", "peer-message"
     return f"{headline}\n<{tag}>\n{body}\n</{tag}>" if body else headline
 
 
+def unwrapped(text: str) -> str:
+    """The task's own text, from what `wrapped` gave."""
+    return text.partition("\n")[2].removeprefix("<task-output>\n").removesuffix("\n</task-output>")
+
+
 def quoted(name: str, width: int) -> str:
     return msgspec.json.encode(one_line(name, width)).decode()
 

@@ -5,6 +5,8 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
+import msgspec
+
 from pitasks.broker import mail
 from pitasks.broker.connection import Broker
 from pitasks.broker.requests import Request, batches, each
@@ -15,7 +17,7 @@ from pitasks.records.durations import format_duration
 from pitasks.records.errors import BrokerDown, BrokerError, SessionEnded
 from pitasks.records.results import Result, decode_result
 from pitasks.relay.mailbox import ack_commands
-from pitasks.relay.messages import Message, decode_message
+from pitasks.relay.messages import Envelope, Message, decode_message, unwrapped
 
 Mode = WaitMode
 _MANY, _GATHER_SECONDS = 32, 0.005
@@ -50,6 +52,8 @@ class Waiting(contextlib.AbstractContextManager["Waiting"]):
         self.submitted: set[str] = set()
         # Results that another reader delivers: it had them first, or took them while this process slept.
         self._taken: set[str] = set()
+        # For each task at whose watch lines this wait has ended: their message's id, and its text.
+        self.watched: dict[str, tuple[str, str]] = {}
         self.was_pinged = False
         self._caller, self._mode, self._pingable = caller, mode, pingable
         self._reservation = Reservation(broker, caller.session, prefix)
@@ -70,7 +74,20 @@ class Waiting(contextlib.AbstractContextManager["Waiting"]):
         for result in results_among(words):
             if self.pending.pop(result.id, False) is None:
                 arrived.append(result)
+        if self._mode.endswith("watch"):
+            arrived += filter(None, map(self._at_watch_lines, words))
         return arrived
+
+    def _at_watch_lines(self, word: bytes) -> Result | None:
+        """The result so far, with those lines as its output."""
+        if not word.startswith(b"watch\n"):
+            return None
+        _, message_id, stored, envelope = word.split(b"\n", 3)
+        result, text = decode_result(stored), msgspec.json.decode(envelope, type=Envelope).text
+        if self.pending.pop(result.id, False) is not None:
+            return None
+        self.watched[result.id], result.output = (message_id.decode(), text), unwrapped(text) + "\n"
+        return result
 
     def _registration(self, ids: Sequence[str]) -> list[Request[mail.Registered]]:
         return [
@@ -155,7 +172,11 @@ class Waiting(contextlib.AbstractContextManager["Waiting"]):
 
     def message_ids(self, results: Iterable[Result]) -> list[str]:
         """The messages that this wait has reserved for these results."""
-        return [f"{'result' if one.outcome else 'ready'}-{one.id}" for one in results if one.id in self.reserved]
+        return [
+            self.watched[one.id][0] if one.id in self.watched else f"{'result' if one.outcome else 'ready'}-{one.id}"
+            for one in results
+            if one.id in self.reserved
+        ]
 
     def ack(self, results: Iterable[Result], post: bool = False) -> None:
         """Call once the results are in the conversation. Those that this wait only looked at are left alone."""

@@ -34,7 +34,7 @@ from pitasks.records.shell import HostShell
 from pitasks.records.text import encodable, one_line
 from pitasks.relay.messages import Envelope
 from pitasks.tasks import environment
-from pitasks.tasks.options import FOR_COMMANDS, HasId, RunOptions, check_types, of_type, patterns_of
+from pitasks.tasks.options import FOR_COMMANDS, HasId, RunOptions, awaits_readiness, check_types, of_type, patterns_of
 from pitasks.tasks.remembering import remembered
 
 Command: TypeAlias = str | Sequence[str | os.PathLike[str]]
@@ -131,6 +131,8 @@ def draft(work: Work, options: RunOptions, default_queue: str | None = None) -> 
     queue = queue_name(on) if on else machine.queue
     spec = _spec(options, machine.id, is_elsewhere=queue != machine.queue and not options.get("workspace"))
     spec.sandboxes = _sandboxes(options, spec.cwd, is_subagent=bool(subagent))
+    if spec.ready_port and not all(sandbox.network for sandbox in spec.sandboxes):
+        raise BadInput("its sandbox has no network, so nothing could reach its port", "use <<option:ready>> instead")
     text = _add_work(spec, work)
     head = _head(options, subagent, text, queue, machine.user)
     envelope, env = _envelope(options, head), _env(options.get("env"))
@@ -308,6 +310,12 @@ def _spec(options: RunOptions, machine: str, *, is_elsewhere: bool) -> Spec:
     for option, pattern in (("<<option:ready>>", ready), ("<<option:watch>>", watch)):
         if pattern is not None:
             compile_pattern(pattern, option)
+    port, ready_timeout = options.get("ready_port"), options.get("ready_timeout")
+    if port is not None and (isinstance(port, bool) or not 0 < port < 65536):
+        raise BadInput(f"bad <<option:ready_port>> {port}", "give a port from 1 to 65535")
+    if ready_timeout is not None and not awaits_readiness(options):
+        fix = "give <<option:ready>> or <<option:ready_port>>"
+        raise BadInput("<<option:ready_timeout>> needs a sign to wait for", fix)
     return Spec(
         cwd=directory(options.get("cwd"), is_elsewhere=is_elsewhere),
         machine=machine,
@@ -316,6 +324,8 @@ def _spec(options: RunOptions, machine: str, *, is_elsewhere: bool) -> Spec:
         stdin=bool(options.get("stdin")),
         input=_input(options),
         ready=ready,
+        ready_port=port,
+        ready_timeout=None if ready_timeout is None else parse_duration(ready_timeout, what="ready timeout"),
         watch=watch,
         split=bool(options.get("split")),
         guarded=bool(options.get("guarded")),

@@ -23,6 +23,7 @@ class HasId(Protocol):
 Flag = bool | None
 Text = str | None
 Duration = float | str | None
+Port = int | None
 Dollars = float | None
 Directory = str | os.PathLike[str] | None
 Input = str | bytes | None
@@ -44,6 +45,7 @@ VALUE_TYPES: dict[object, ValueType] = {
     Flag: ValueType(bool, int, "True or False"),
     Text: ValueType(str, str, "a str"),
     Duration: ValueType(float | str, (str, Real), "seconds, or a str such as '5m'"),
+    Port: ValueType(int, int, "a whole number"),
     Dollars: ValueType(float, Real, "a number of dollars"),
     Directory: ValueType(str, (str, bytes, os.PathLike), "a str or a path"),
     Input: ValueType(None, (str, bytes), "a str or bytes"),
@@ -153,6 +155,12 @@ class RunOptions(LaunchOptions, total=False):
             schedules=False,
         ),
     ]
+    ready_port: Annotated[
+        Port, Option("It is ready once this port of its machine has a listener.", metavar="PORT", schedules=False)
+    ]
+    ready_timeout: Annotated[
+        Duration, Option("Fail it if it is not ready after this long.", metavar="TIME", schedules=False)
+    ]
     watch: Annotated[
         Text, Option("Send matching lines as events.", "Regex: send me matching lines", "REGEX", schedules=False)
     ]
@@ -210,6 +218,10 @@ def check_types(given: Mapping[str, object], table: Mapping[str, Option]) -> Non
             for one in value if isinstance(value, list | tuple | set) else [value]:
                 if not (isinstance(one, Iterable if one is value else str) or hasattr(one, "id")):
                     raise BadInput(f"the option {name} holds a value {of_type(one)}", f"give {wanted}")
+
+
+def awaits_readiness(options: Mapping[str, Any]) -> bool:
+    return options.get("ready") is not None or options.get("ready_port") is not None
 
 
 def patterns_of(options: Mapping[str, Any], name: str) -> tuple[str, ...]:

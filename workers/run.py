@@ -27,7 +27,7 @@ from pitasks.workers.stages.sandbox import check_workspace, enter_sandbox, resol
 from pitasks.workers.stages.setup import set_up
 from pitasks.workers.stages.stdin_feeder import stdin_feeder
 from pitasks.workers.stages.time_limit import time_limit
-from pitasks.workers.stages.watcher import watcher
+from pitasks.workers.stages.watcher import check_port, watcher
 from pitasks.workers.stages.workspace import workspace
 from pitasks.workers.stopping import stop_processes
 from pitasks.workers.worker_log import log
@@ -49,6 +49,7 @@ STAGES = (
     resolve_sandbox,
     door,
     set_up,
+    check_port,
     # One of the drivers sets the argv. A stage that wraps the argv goes after them.
     shell,
     subagent,

@@ -43,6 +43,9 @@ if not task.unlisted and (task.delivers or role == 'ping') then
 end
 if role == 'watch' then
   task.event = message
+  for token, mode in pairs(task.waiters or {}) do
+    if string.sub(mode, -5) == 'watch' then wake(token, watch_word(task, message, envelope)) end
+  end
 elseif role == 'ping' then
   task.ping, task.asker = message, asker
   reserve(asker)

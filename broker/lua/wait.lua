@@ -54,8 +54,12 @@ for _, task in ipairs(tasks) do
     task.waiters = waiters
     save(task)
   end
+  local event = string.sub(mode, -5) == 'watch' and task.event and delivery_of(task.session, task.event)
   if task.reason or (task.ready and string.sub(mode, -5) == 'ready') then
     wake(token, result_of(task))
+  elseif event and event.state ~= 'submitted' then
+    local fields = call('XRANGE', MAIL .. task.session, event.entry, event.entry)[1][2]
+    wake(token, watch_word(task, task.event, fields[4]))
   elseif mode == 'follow' then
     wake(token, 'output')
   elseif pingable and task.asker and is_alive(task.asker) then

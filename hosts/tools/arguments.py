@@ -77,6 +77,7 @@ class Logs(Arguments):
 class Wait(Arguments):
     ids: Annotated[list[str], Meta(description="Default: all pending")] = []
     any: Annotated[bool, Meta(description="Return at the first")] = False
+    watch: Annotated[bool, Meta(description="Or at a watch line")] = False
     timeout: Duration | None = None
 
 
@@ -124,7 +125,7 @@ def parse(given: object, kind: type[T]) -> T:
     values = {name: value for name, value in given.items() if value is not None}
     if "ids" in names and "id" in values and "ids" not in values:
         values["ids"] = values.pop("id")
-    for name in ("ids", "after"):
+    for name in ("ids", "after", "include"):
         if isinstance(values.get(name), str):
             values[name] = [values[name]] if values[name] else []
     if values.get("permissions") == "full":

@@ -18,7 +18,7 @@ from pitasks.records.results import Record
 from pitasks.relay.messages import headline, result_text, task_label
 from pitasks.task import Task
 from pitasks.tasks.launch import fingerprint
-from pitasks.tasks.options import FOR_COMMANDS, Duration, Option
+from pitasks.tasks.options import FOR_COMMANDS, Duration, Option, Port, awaits_readiness
 
 _MOST_ENDED_LISTED = 15
 _MOST_LISTED = 60
@@ -32,7 +32,7 @@ def launch_options(call: Call, given: arguments.Arguments, table: dict[str, Opti
     chosen = {
         name: value
         for name, value in values.items()
-        if value not in (None, "") and (value or table[name].type != Duration)
+        if value not in (None, "") and (value or table[name].type not in (Duration, Port))
     }
     cwd = chosen.get("cwd", call.cwd)
     return chosen | {
@@ -48,6 +48,8 @@ def launched(call: Call, started: list[Task], note: str | None = None) -> Reply:
     lines = [f"Launched {task_label(task.id, task.record.name)}." for task in started]
     if len(started) == 1 and started[0].record.status == "terminal":  # its key had been used
         lines = [f"Already done. {result_text(started[0].result(), 'tools')}"]
+    elif len(started) == 1 and started[0].record.outcome:  # likewise, or what it was to start after has failed
+        lines = [headline(started[0].result()), _how_results_come(call, started[0].record)]
     elif started:
         lines.append(_how_results_come(call, started[0].record))
     notice = started[0].notice if started else None
@@ -61,8 +63,10 @@ def ids_of(started: list[Task]) -> dict[str, Any]:
 def _how_results_come(call: Call, record: Record) -> str:
     if not record.delivers:
         return "No result will be sent."
+    if record.outcome:
+        return "Its result is on its way; bg_wait gives it now."
     if record.persistent:
-        return "It stays up until bg_kill. You will be told if it ends."
+        return "bg_kill stops it. You will be told if it ends."
     if not record.triggers_run:
         return "The result will come with a later turn, and won't wake you."
     if call.wakes:
@@ -75,8 +79,9 @@ def run(call: Call, given: arguments.RunCommand) -> Reply:
     waiting on a condition. The result comes to you by itself, once. Never poll or sleep for it.
     """
     options = launch_options(call, given, FOR_COMMANDS)
-    if given.wait and options.get("persistent") and "ready" not in options:
-        raise BadInput("a persistent task is not meant to end, so `wait` needs a `ready` pattern")
+    is_server, until_ready = options.get("persistent"), awaits_readiness(options)
+    if given.wait and is_server and not (until_ready or "watch" in options):
+        raise BadInput("a persistent task is not meant to end, so `wait` needs a `ready` pattern or a `ready_port`")
     if options.get("notify") is False:
         options["wake"] = False
     if given.rerun:
@@ -89,7 +94,7 @@ def run(call: Call, given: arguments.RunCommand) -> Reply:
         command, held_to = permit_command(call, given.command, options, given.unsandboxed)
         task = call.session.run(command, **options, **held_to)
     if given.wait and not task.notice:
-        return wait_for(call, [task], until_ready="ready" in options)
+        return wait_for(call, [task], "take-ready" if until_ready else "take-watch" if is_server else "take")
     return launched(call, [task])
 
 
@@ -128,7 +133,8 @@ def kill(call: Call, given: arguments.Kill) -> Reply:
     else:
         return Reply(f"It had already ended. {headline(task.result())}")
     # The results go in the reply, so that a model is not woken to hear of its own kill.
-    return wait_for(call, stopped, timeout=_KILL_SECONDS) if stopped else Reply("No task is running.")
+    pending = "Told to stop, and not yet ended"
+    return wait_for(call, stopped, timeout=_KILL_SECONDS, pending=pending) if stopped else Reply("No task is running.")
 
 
 def send_input(call: Call, given: arguments.Input) -> Reply:

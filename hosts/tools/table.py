@@ -8,6 +8,7 @@ from typing import Any
 from pitasks.agents.catalog import discover
 from pitasks.hosts.tools import agents, arguments, logs, schedules, shell, waits
 from pitasks.hosts.tools.calls import Call, NeedsConfirmation, Reply
+from pitasks.hosts.tools.times import read_times
 from pitasks.records.errors import PitasksError, SessionEnded
 from pitasks.records.text import one_line
 from pitasks.tasks.options import FOR_COMMANDS, FOR_SUBAGENTS
@@ -84,7 +85,11 @@ def call_tool(name: str, given: object, call: Call) -> Reply:
     """Blocks for as long as the tool does. A failure is a reply that says what to do; only a question is raised."""
     tool = BY_NAME[name]
     try:
-        return tool.handler(call, arguments.parse(given, tool.handler.__annotations__["given"]))
+        parsed = arguments.parse(given, tool.handler.__annotations__["given"])
+        notes = read_times(parsed)
+        reply = tool.handler(call, parsed)
+        reply.text = "\n".join([reply.text, *notes])
+        return reply
     except NeedsConfirmation:
         raise
     except Exception as error:

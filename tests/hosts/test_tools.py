@@ -84,7 +84,7 @@ def test_a_child_can_ping_and_a_short_run_has_no_schedules_or_peers():
 def test_a_tool_cannot_reach_another_sessions_task(use, session, url, tool, arguments):
     with pitasks.Session(url=url) as other:
         theirs = other.run("echo secret; cat", stdin=True)
-        assert "is not the id of one task of this session" in use(tool, **arguments(theirs.id))
+        assert "is not the id or name of one task of this session" in use(tool, **arguments(theirs.id))
         assert use("bg_kill", id="all") == "No task is running."
         assert use("bg_status") == "This session has no tasks."
         theirs.close_input()

@@ -1,25 +1,37 @@
-"""--ready and --watch: turns lines of a task's output into events."""
+"""--ready, --ready-port and --watch: turns lines of a task's output, and its port's opening, into events."""
 
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
 from pitasks.broker import tasks
+from pitasks.broker.stored import Stop
 from pitasks.machine.identity import new_token
 from pitasks.machine.patterns import compile_pattern, matching_lines
 from pitasks.records import limits
-from pitasks.records.errors import BrokerError
+from pitasks.records.durations import format_duration
+from pitasks.records.errors import BrokerError, Refused
 from pitasks.records.logs import Channel, Piece
 from pitasks.records.text import LineCleaner, clean
 from pitasks.relay import events
+from pitasks.workers.ports import is_listening
 from pitasks.workers.run_context import RunContext, stage
 
 _SCAN_BYTES = 256 * limits.KIB
 _MOST_LINES = 200
 _SECONDS_BETWEEN_EVENTS = 1.0
+_SECONDS_BETWEEN_TRIES = 0.025
 
 
-@stage(when=lambda run: run.spec.ready is not None or run.spec.watch is not None)
+@stage(when=lambda run: run.spec.ready_port)
+async def check_port(run: RunContext) -> AsyncIterator[None]:
+    """Another server would otherwise pass for this one."""
+    if await asyncio.to_thread(is_listening, port := run.spec.ready_port or 0):
+        raise Refused(f"something else already listens on port {port}", "stop that, or use another port")
+    yield
+
+
+@stage(when=lambda run: run.spec.ready is not None or run.spec.watch is not None or run.spec.ready_port)
 async def watcher(run: RunContext) -> AsyncIterator[None]:
     lines = _Lines(run)
     with (
@@ -72,9 +84,26 @@ class _Lines:
         return (ready[0] if ready else None), [line[: limits.OUTPUT_BYTES // 8] for line in lines]
 
     async def send_ready(self) -> None:
-        line = await self._ready_line
+        spec = self._run.spec
+        if spec.ready is None and not spec.ready_port:
+            return
+        try:
+            async with asyncio.timeout(spec.ready_timeout):
+                line = await self._until_ready()
+        except TimeoutError:
+            lack = "no line matched its pattern" if self._ready else f"nothing listened on port {spec.ready_port}"
+            why = f"it was not ready after {format_duration(spec.ready_timeout or 0)}: {lack}"
+            return self._run.stop(Stop("failed", why=why))
         while not await self._emit("ready", f"ready-{self._run.id}", line):
             await asyncio.sleep(0.2)
+
+    async def _until_ready(self) -> str:
+        """With both a pattern and a port, it needs both."""
+        port = self._run.spec.ready_port
+        line = f"listening on port {port}" if self._run.spec.ready is None else await asyncio.shield(self._ready_line)
+        while port and not await asyncio.to_thread(is_listening, port):
+            await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
+        return line
 
     async def send_matches(self) -> None:
         while await self._has_matches.wait():

@@ -65,11 +65,14 @@ end
 -- The live wait that has reserved a message, if any. `is_there` may stand in for `is_alive`.
 local function reserver(delivery, task, is_there)
   for token, mode in pairs(task and task.waiters or {}) do
-    local wants_it = (delivery.role == 'result' and (mode == 'take' or mode == 'take-ready'))
-      or (delivery.role == 'ready' and mode == 'take-ready')
+    local wants_it = (delivery.role == 'result' and string.sub(mode, 1, 4) == 'take')
+      or mode == 'take-' .. (delivery.role or '')
     if wants_it and (is_there or is_alive)(token) then return token end
   end
 end
+
+-- A wake-up for a wait that ends at a task's watch lines.
+local function watch_word(task, id, envelope) return 'watch\n' .. id .. '\n' .. result_of(task) .. '\n' .. envelope end
 
 local function hand_to(session, consumer, entry)
   call('XCLAIM', MAIL .. session, 'relay', consumer, 0, entry, 'JUSTID')
