@@ -15,11 +15,11 @@ FILES = 10_000
 REPEATS = 5
 
 
-def large_repository(folder):
+def large_repository(folder, files=FILES):
     make_repository(folder, script="")
     words = random.Random(1)
-    for number in range(FILES):
-        path = folder / f"package{number % 100}" / f"module{number}.py"
+    for number in range(files):
+        path = folder / f"package{number % int(files**0.5)}" / f"module{number}.py"
         path.parent.mkdir(exist_ok=True)
         path.write_text("".join(f"value_{line} = {words.getrandbits(64)}\n" for line in range(60)))
     sh(folder, "git add -A; git -c gc.auto=0 -c maintenance.auto=false commit -qm first")
