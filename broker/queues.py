@@ -1,51 +1,134 @@
-"""Where waiting tasks stand in their queues, and what keeps each worker from starting them."""
+"""Where waiting tasks stand in their queues, and why they wait."""
 
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import Literal, NamedTuple, get_args
 
+from msgspec import Struct
+
+from pitasks.broker import fleet
 from pitasks.broker.connection import Broker
-from pitasks.broker.requests import batches, each, open_to, script
+from pitasks.broker.requests import Row, batches, each, open_to, script
+from pitasks.records.durations import format_duration
 from pitasks.records.limits import STEP_TASKS
+from pitasks.records.resources import describe_needs, format_amounts, parse_amounts
+
+# The first that holds for any worker is the one to tell of, since that worker is the nearest to starting the task.
+# reserved: it keeps its room for another task. too-small: it could never fit this one.
+_Kind = Literal["none", "slots", "resource", "reserved", "memory", "draining", "too-small"]
 
 
-class Obstacle(NamedTuple):
+class Standing(Struct, frozen=True, rename="camel"):
+    """Why a task waits: in a word or two, and as a cause with its fix. A blocked task has no count of those `ahead`."""
+
+    waits_for: str
+    why: str
+    ahead: int | None = None
+
+    @property
+    def brief(self) -> str:
+        return self.waits_for + (f", {self.ahead:,} ahead" if self.ahead is not None else "")
+
+    def __str__(self) -> str:
+        return (f"{self.ahead:,} ahead; " if self.ahead is not None else "") + self.why
+
+
+class _Obstacle(Row):
     worker: str
-    # too-small: it could never fit the task. reserved: it keeps its room for another.
-    kind: Literal["none", "too-small", "draining", "memory", "slots", "resource", "reserved"]
+    kind: _Kind
     resource: str
 
 
-class Lane(NamedTuple):
+class _Lane(Row):
     queue: str
     needs: str | None
-    obstacles: list[Obstacle]
+    obstacles: list[_Obstacle]
 
 
-class Place(NamedTuple):
-    """A task that is blocked has no `lane`. If it waits to be tried again, it has that attempt's number."""
+class _Place(Row):
+    """A blocked task's `lane` is -1. If it waits to be tried again, it has that attempt's number."""
 
-    lane: Lane | None
+    lane: int
     ahead: int
     attempt: int
     due_in_ms: int
 
 
-class Places(NamedTuple):
-    is_suspended: bool
-    by_id: dict[str, Place]
+class _Cause(NamedTuple):
+    waits_for: str
+    why: str
+
+
+ANY_MOMENT = _Cause("its turn", "a worker should take it at any moment")
+TOO_LARGE = "a larger worker"
+_SUSPENDED = _Cause("rq resume", "RQ is suspended; run `rq resume` on this broker")
+_AFTER = Standing("--after", "a task that --after names has not finished; see `pitasks ps`")
 
 
 @open_to("tasks", ids="task_or_nothing")
 @script
-def _places(*, ids: Sequence[str]) -> tuple[bool, list[Lane], list[tuple[int, int, int, int] | None]]:
-    """Whether RQ is suspended, the tasks' lanes, and for each task that waits a `Place` with its lane's index."""
+def _places(*, ids: Sequence[str]) -> tuple[bool, list[_Lane], list[_Place | None]]:
+    """Whether RQ is suspended, the tasks' lanes, and the place of each task that waits."""
 
 
-def places(broker: Broker, ids: Sequence[str]) -> Places:
-    parts, by_id, is_suspended = list(batches(ids, STEP_TASKS)), {}, False
-    for part, reply in zip(parts, broker.run(each(_places(ids=part) for part in parts)), strict=True):
-        is_suspended, lanes, found = reply
-        for task_id, place in zip(part, found, strict=True):
+def standings(broker: Broker, ids: Sequence[str], silent: Collection[str] = ()) -> dict[str, Standing]:
+    """For those of the tasks that wait. `silent` names the workers that give no sign of life."""
+    parts, found = list(batches(ids, STEP_TASKS)), {}
+    causes: dict[str, _Cause] = {}
+    for part, (is_suspended, lanes, places) in zip(
+        parts, broker.run(each(_places(ids=part) for part in parts)), strict=True
+    ):
+        for lane in lanes:
+            if (key := repr(lane)) not in causes:
+                causes[key] = _SUSPENDED if is_suspended else _cause(broker, lane, silent)
+        by_lane = [causes[repr(lane)] for lane in lanes]
+        for task_id, place in zip(part, places, strict=True):
             if place:
-                by_id[task_id] = Place(lanes[place[0]] if place[0] >= 0 else None, *place[1:])
-    return Places(is_suspended, by_id)
+                found[task_id] = Standing(*by_lane[place.lane], place.ahead) if place.lane >= 0 else _blocked(place)
+    return found
+
+
+def _blocked(place: _Place) -> Standing:
+    if not place.attempt:
+        return _AFTER
+    when = f"attempt {place.attempt} in {format_duration(-(-place.due_in_ms // 1000) or 1)}"
+    return Standing(when, f"it failed, and pauses before attempt {place.attempt}")
+
+
+def _cause(broker: Broker, lane: _Lane, silent: Collection[str]) -> _Cause:
+    label = fleet.queue_label(lane.queue)
+    if not lane.obstacles:
+        return ANY_MOMENT if fleet.is_served(broker, lane.queue) else _Cause("a worker", fleet.no_worker(lane.queue))
+    heard = [one for one in lane.obstacles if one.worker not in silent or one.kind in ("draining", "too-small")]
+    nearest = min(heard or lane.obstacles, key=lambda one: get_args(_Kind).index(one.kind))
+    if len(heard) < len(lane.obstacles) and (not heard or nearest.kind in ("draining", "too-small")):
+        return _Cause("a worker", fleet.no_sign_of(next(one.worker for one in lane.obstacles if one not in heard)))
+    match nearest.kind:
+        case "none":
+            return ANY_MOMENT
+        case "slots":
+            return _Cause("a slot", f"every slot of its queue ({label}) is taken; wait, stop a task, or start another worker")
+        case "resource":
+            needs = describe_needs(lane.needs or "")
+            why = f"it needs {needs}, and other tasks have the {nearest.resource}; wait, or stop one of them"
+            return _Cause(nearest.resource, why)
+        case "reserved":
+            return _Cause("a larger task", f"worker {nearest.worker} is keeping its room for a larger task that came first")
+        case "memory":
+            return _Cause("free memory", f"worker {nearest.worker} is nearly out of memory; free some, or stop a task")
+        case "draining":
+            return _Cause("a worker", f"every worker of its queue ({label}) is draining; start another")
+    sizes = [worker.has for worker in fleet.list_workers(broker) if lane.queue in worker.queues]
+    cause = shortfall(lane.needs or "", sizes) or "none has all that it needs"
+    return _Cause(TOO_LARGE, f"no worker of its queue ({label}) could ever fit it: {cause}; start one, with --has")
+
+
+def shortfall(needs: str, sizes: Sequence[Mapping[str, int]]) -> str | None:
+    """Why workers that have these amounts could never fit a task. None if one could, or if there is none."""
+    wanted = parse_amounts(needs, "needs")
+    if not sizes or any(all(has.get(name, 0) >= amount for name, amount in wanted.items()) for has in sizes):
+        return None
+    most = {name: max(has.get(name, 0) for has in sizes) for name in wanted}
+    if lacking := [name for name in wanted if most[name] < wanted[name]]:
+        asked, had = (format_amounts({name: amounts[name] for name in lacking}) for amounts in (wanted, most))
+        return f"it needs {asked}, and the most is {had}"
+    return f"it needs {format_amounts(wanted)}, and none has all of that"
