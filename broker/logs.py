@@ -9,9 +9,10 @@ from pitasks.records.logs import Channel, Piece, clip
 _Entries = list[tuple[str, list[bytes]]]
 
 
-def read_pieces(broker: Broker, task_id: str, channel: Channel, start: int, end: int) -> list[Piece]:
+def read_pieces(broker: Broker, task_id: str, channel: Channel, start: int, end: int, attempt: int = 1) -> list[Piece]:
     """What Redis still has of the bytes from `start` up to `end`."""
     first = max(0, start - limits.REDIS_LOG_PIECE)
-    ends = [f"{keys.LOG}{task_id}:{channel}:{part}" for part in ("head", "tail")]
+    name = task_id if attempt == 1 else f"{task_id}:{attempt}"
+    ends = [f"{keys.LOG}{name}:{channel}:{part}" for part in ("head", "tail")]
     entries = broker.run(each(command(_Entries, "XRANGE", key, first, max(first, end - 1)) for key in ends))
     return clip([(int(entry.partition("-")[0]), fields[1]) for part in entries for entry, fields in part], start, end)

@@ -59,7 +59,6 @@ class _Cause(NamedTuple):
 
 
 ANY_MOMENT = _Cause("its turn", "a worker should take it at any moment")
-TOO_LARGE = "a larger worker"
 _SUSPENDED = _Cause("rq resume", "RQ is suspended; run `rq resume` on this broker")
 _AFTER = Standing("--after", "a task that --after names has not finished; see `pitasks ps`")
 
@@ -97,29 +96,46 @@ def _blocked(place: _Place) -> Standing:
 def _cause(broker: Broker, lane: _Lane, silent: Collection[str]) -> _Cause:
     label = fleet.queue_label(lane.queue)
     if not lane.obstacles:
-        return ANY_MOMENT if fleet.is_served(broker, lane.queue) else _Cause("a worker", fleet.no_worker(lane.queue))
+        return ANY_MOMENT if fleet.is_served(broker, lane.queue) else _Cause("a worker", no_worker(lane.queue))
     heard = [one for one in lane.obstacles if one.worker not in silent or one.kind in ("draining", "too-small")]
     nearest = min(heard or lane.obstacles, key=lambda one: get_args(_Kind).index(one.kind))
     if len(heard) < len(lane.obstacles) and (not heard or nearest.kind in ("draining", "too-small")):
-        return _Cause("a worker", fleet.no_sign_of(next(one.worker for one in lane.obstacles if one not in heard)))
+        return _Cause("a worker", no_sign_of(next(one.worker for one in lane.obstacles if one not in heard)))
     match nearest.kind:
         case "none":
             return ANY_MOMENT
         case "slots":
-            return _Cause("a slot", f"every slot of its queue ({label}) is taken; wait, stop a task, or start another worker")
+            return _Cause(
+                "a slot", f"every slot of its queue ({label}) is taken; wait, stop a task, or start another worker"
+            )
         case "resource":
             needs = describe_needs(lane.needs or "")
             why = f"it needs {needs}, and other tasks have the {nearest.resource}; wait, or stop one of them"
             return _Cause(nearest.resource, why)
         case "reserved":
-            return _Cause("a larger task", f"worker {nearest.worker} is keeping its room for a larger task that came first")
+            return _Cause(
+                "a larger task", f"worker {nearest.worker} is keeping its room for a larger task that came first"
+            )
         case "memory":
             return _Cause("free memory", f"worker {nearest.worker} is nearly out of memory; free some, or stop a task")
         case "draining":
             return _Cause("a worker", f"every worker of its queue ({label}) is draining; start another")
-    sizes = [worker.has for worker in fleet.list_workers(broker) if lane.queue in worker.queues]
-    cause = shortfall(lane.needs or "", sizes) or "none has all that it needs"
-    return _Cause(TOO_LARGE, f"no worker of its queue ({label}) could ever fit it: {cause}; start one, with --has")
+    return _Cause("a larger worker", too_large(broker, lane.queue, lane.needs) or "no worker has room for so much")
+
+
+def no_worker(queue: str) -> str:
+    return f"no worker serves its queue ({fleet.queue_label(queue)}); start one, and see `pitasks workers`"
+
+
+def no_sign_of(worker: str) -> str:
+    return f"worker {worker} gives no sign of life; check its machine, and see `pitasks doctor`"
+
+
+def too_large(broker: Broker, queue: str, needs: str | None) -> str | None:
+    """What to say of a task that none of its queue's workers could ever fit."""
+    cause = needs and shortfall(needs, [one.has for one in fleet.list_workers(broker) if queue in one.queues])
+    label = fleet.queue_label(queue)
+    return cause and f"no worker of its queue ({label}) could ever fit it: {cause}; start one that has more, with --has"
 
 
 def shortfall(needs: str, sizes: Sequence[Mapping[str, int]]) -> str | None:

@@ -1,7 +1,7 @@
 """Why work is not moving. Each reason is one line: the cause, then the fix."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from pitasks.broker import fleet, keys, tasks
 from pitasks.broker.connection import Broker
@@ -29,35 +29,6 @@ def troubles(broker: Broker, workers: Sequence[WorkerInfo]) -> dict[str, str]:
     return {worker.name: text for worker, text in zip(workers, said, strict=True) if text}
 
 
-def why_queued(broker: Broker, queue: str, silent: Collection[str] = (), *, subagent: bool = False) -> str | None:
-    """None if a worker should take a task from this queue at any moment."""
-    if fleet.is_suspended(broker):
-        return "RQ is suspended; run `rq resume` on this broker"
-    label, serving = fleet.queue_label(queue), [one for one in fleet.list_workers(broker) if queue in one.queues]
-    if not serving:
-        is_served = fleet.is_served(broker, queue)
-        return None if is_served else f"no worker serves its queue ({label}); start one, and see `pitasks workers`"
-    taking = [worker for worker in serving if not worker.draining]
-    if not taking:
-        return f"every worker of its queue ({label}) is draining; start another"
-    awake = [worker for worker in taking if worker.name not in silent]
-    if not awake:
-        return _silence(taking[0].name)
-    if not any(_has_room(worker, queue, subagent) for worker in awake):
-        return f"every slot of its queue ({label}) is taken; wait, stop a task, or start another worker"
-    return None
-
-
-def _has_room(worker: WorkerInfo, queue: str, subagent: bool) -> bool:
-    if worker.one_cap or queue in (worker.queues[0], worker.host):
-        return worker.used["own"] < worker.own
-    return worker.used["agent"] < worker.agent if subagent else worker.used["shell"] < worker.shell
-
-
-def _silence(worker: str) -> str:
-    return f"worker {worker} gives no sign of life; check its machine, and see `pitasks doctor`"
-
-
 class StallWatch:
     """Finds what holds some tasks up. Ask every second or two, since a worker's silence shows only over time."""
 
@@ -83,17 +54,16 @@ class StallWatch:
         self._broker.disconnect()
 
     def _reasons(self, found: list[Details]) -> dict[str, list[str]]:
+        from pitasks.broker import queues  # Most waits are over before they need it.
+
         silent, reasons = self._silent_workers(), dict[str, list[str]]()
-        queues = {(one.state.queue, one.state.subagent) for one in found if one.state.phase == "queued"}
-        queued = {(name, kind): why_queued(self._broker, name, silent, subagent=kind) for name, kind in queues}
+        waiting = queues.standings(self._broker, [one.state.id for one in found], silent)
         for _, state, _ in found:
             why = None
-            if state.phase == "queued":
-                why = queued[state.queue, state.subagent]
-            elif state.phase == "blocked":
-                why = "a task that --after names has not finished; see `pitasks ps`"
+            if state.id in waiting and waiting[state.id].waits_for != queues.ANY_MOMENT.waits_for:
+                why = waiting[state.id].why
             elif state.phase == "started" and state.worker in silent:
-                why = _silence(state.worker or "")
+                why = queues.no_sign_of(state.worker or "")
             if why:
                 reasons.setdefault(why, []).append(state.id)
         return reasons

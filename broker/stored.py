@@ -9,7 +9,7 @@ from pitasks.broker import keys
 from pitasks.machine.liveness import Process
 from pitasks.records.errors import Refused
 from pitasks.records.placeholders import Quoting
-from pitasks.records.results import Head, Intent
+from pitasks.records.results import AttemptResult, Head, Intent
 from pitasks.records.sandbox import Sandbox
 from pitasks.records.states import Origin, Phase, Reason
 
@@ -134,12 +134,10 @@ class Attempt(Struct, kw_only=True, rename="camel", omit_defaults=True):
     log_in_result: bool = False
 
 
-class EarlierAttempt(Struct, rename="camel"):
-    """One that was followed by another."""
+class EarlierAttempt(AttemptResult, kw_only=True):
+    """One that was followed by another. Its times have 13 digits, which Lua keeps."""
 
     attempt: Attempt
-    reason: Reason
-    ended_at: str
 
 
 class MapPlan(Struct, kw_only=True, rename="camel", omit_defaults=True):
@@ -203,6 +201,7 @@ class TaskState(Head, kw_only=True, omit_defaults=True):
     has_input: bool = False
     inputs: str = ""
     inputs_gone: int = 0
+    input_bytes: int = 0
     # Events: its latest watch message and ping, and the reservation that waits for the ping's answer.
     ready: bool = False
     event: str | None = None
@@ -218,6 +217,10 @@ class TaskState(Head, kw_only=True, omit_defaults=True):
     @property
     def subagent(self) -> bool:
         return self.kind == "subagent"
+
+    @property
+    def attempt_number(self) -> int:
+        return self.attempt.number if self.attempt else 1
 
     @property
     def worker(self) -> str | None:

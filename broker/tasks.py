@@ -11,7 +11,19 @@ from pitasks.broker import keys
 from pitasks.broker.backlog import catch_up
 from pitasks.broker.connection import Broker
 from pitasks.broker.maps import item_id
-from pitasks.broker.requests import Packed, Request, batches, command, each, existing, open_to, pair, scan, script
+from pitasks.broker.requests import (
+    Packed,
+    Request,
+    batches,
+    command,
+    commands,
+    each,
+    existing,
+    open_to,
+    pair,
+    scan,
+    script,
+)
 from pitasks.broker.rq_jobs import Job
 from pitasks.broker.sessions import Caller
 from pitasks.broker.stored import About, Spec, TaskState
@@ -90,6 +102,18 @@ def _send_input(*, id: str, request: str, data: bytes) -> None:
 @script
 def emit(*, id: str, role: str, message: str, envelope: bytes, asker: str | None = None) -> bool:
     """Sends a running task's `ready` event, `watch` event or `ping`. False while its last watch event still waits."""
+
+
+@open_to("workers")
+@script
+def _release_retries() -> bool:
+    """Queues tasks whose pause before another attempt is over. Returns whether there may be more."""
+
+
+def release_retries(broker: Broker) -> None:
+    """Call about once a second."""
+    while broker.attempt(_release_retries()):
+        pass
 
 
 def new_task_id(*, subagent: bool, is_map: bool = False) -> str:
@@ -233,7 +257,9 @@ def closing_input(task_id: str) -> Request[None]:
 
 def unread_inputs(broker: Broker, task_id: str) -> int:
     """How many inputs its worker has yet to take."""
-    return broker.run(command(int, "LLEN", keys.INPUT + task_id))
+    asked = ("LLEN", keys.INPUT + task_id), ("HGET", keys.TASK + task_id, "state")
+    stored, state = broker.run(commands(tuple[int, TaskState | None], *asked))
+    return stored - state.inputs_gone if state and state.retries else stored
 
 
 def needed_env_files(broker: Broker, paths: Collection[str]) -> set[str]:

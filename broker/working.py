@@ -33,6 +33,8 @@ class Finished(Row, tag="finished"):
     out_size: int = 0
     err_size: int = 0
     log_in_result: bool = False
+    # Of its attempt.
+    number: int = 1
 
 
 class _Piece(Row):
@@ -59,9 +61,12 @@ def claim(*, worker: str, link: str) -> tuple[DrainOrder | None, list[Assigned]]
 @open_to("workers", worker="worker", id="anything")
 @script
 def orders(
-    *, worker: str, id: str, inputs_had: int, has_started: bool, room: int
+    *, worker: str, id: str, inputs_had: int, has_started: bool, room: int, number: int | None = None
 ) -> tuple[Assigned, list[bytes]] | None:
-    """A task's state, with any request to stop, and up to `room` new inputs. None if it is no longer this worker's."""
+    """A task's state, with any request to stop, and up to `room` new inputs.
+
+    None if it is no longer this worker's, or is in another attempt than the one with this `number`.
+    """
 
 
 @open_to("workers", worker="worker", id="task", to="worker")
@@ -81,12 +86,18 @@ def finish(*, worker: str, link: str | None, outcomes: Sequence[Finished]) -> li
 
 @open_to("workers", worker="worker", id="anything")
 @script
-def _append_log(*, worker: str, id: str, channel: Channel, pieces: Sequence[_Piece]) -> None:
+def _append_log(*, worker: str, id: str, number: int, channel: Channel, pieces: Sequence[_Piece]) -> None:
     """The first half of the allowance is kept, and the rest rolls."""
 
 
 def append_log(
-    worker: str, task_id: str, channel: Channel, read: Callable[[int, int], Iterable[Piece]], sent: int, size: int
+    worker: str,
+    task_id: str,
+    channel: Channel,
+    read: Callable[[int, int], Iterable[Piece]],
+    sent: int,
+    size: int,
+    number: int = 1,
 ) -> Request[None]:
     """Sends the log from `sent` up to `size`, less the middle that Redis would drop at once."""
     pieces = [
@@ -95,4 +106,4 @@ def append_log(
         for offset, data in (read(start, end) if start < end else ())
         for at in range(0, len(data), limits.REDIS_LOG_PIECE)
     ]
-    return _append_log(worker=worker, id=task_id, channel=channel, pieces=pieces)
+    return _append_log(worker=worker, id=task_id, number=number, channel=channel, pieces=pieces)

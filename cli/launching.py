@@ -11,7 +11,7 @@ from pitasks.cli.joining import complete_task_id
 from pitasks.cli.printing import note, print_json, say
 from pitasks.records.errors import BadInput
 from pitasks.task import Task
-from pitasks.tasks.options import Directory, Dollars, Flag, Option, Patterns, Port, TaskIds, Variables
+from pitasks.tasks.options import Amounts, Directory, Dollars, Flag, Option, Patterns, TaskIds, Variables, Whole
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -28,7 +28,8 @@ def _variables(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ..
 
 
 _BY_TYPE: dict[object, dict[str, Any]] = {
-    Port: {"type": int},
+    Whole: {"type": int},
+    Amounts: {"multiple": True, "callback": lambda ctx, option, given: ",".join(given) or None},
     Dollars: {"type": float},
     Directory: {"type": click.Path(readable=False)},
     Variables: {"multiple": True, "callback": _variables},

@@ -27,8 +27,13 @@ def _range(ctx: click.Context, option: click.Parameter, typed: str | None) -> tu
 @task_argument
 @click.option("--follow", "-f", is_flag=True, help="Go on until the task ends. Ctrl-C only stops looking.")
 @click.option("--raw", is_flag=True, help="The exact bytes, with colours and every redraw of a progress bar.")
+@click.option(
+    "--attempt", type=click.IntRange(min=1), metavar="N", help="Of a task with --retries. Default: the latest."
+)
 @click.option("--lines", metavar="FIRST-LAST", callback=_range, help="Only these, as a result numbers them.")
-def command(task_id: str, lines: tuple[int, int | None] | None, follow: bool, raw: bool, json: bool) -> None:
+def command(
+    task_id: str, lines: tuple[int, int | None] | None, attempt: int | None, follow: bool, raw: bool, json: bool
+) -> None:
     """Print all of a task's output that is kept, with any gap marked. This only looks."""
     if raw and json:
         raise click.UsageError("JSON can't hold raw bytes; drop one of --raw and --json")
@@ -38,7 +43,7 @@ def command(task_id: str, lines: tuple[int, int | None] | None, follow: bool, ra
     note_unserved(task.session.broker, [task.record])
     if follow:
         click.get_current_context().with_resource(explaining_stalls(task.session.broker, [task.id]))
-    chunks = task.chunks(follow=follow)
+    chunks = task.chunks(follow=follow, attempt=attempt)
     texts = as_text(chunks, live=follow and not json)
     texts = between(texts, *lines) if lines else texts
     if json:

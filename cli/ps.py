@@ -2,7 +2,7 @@ import textwrap
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import NamedTuple, get_args
+from typing import TYPE_CHECKING, NamedTuple, get_args
 
 import click
 
@@ -21,6 +21,9 @@ from pitasks.records.results import Kind, Record, as_json
 from pitasks.records.states import OutcomeKind, Reason
 from pitasks.tasks import items
 
+if TYPE_CHECKING:
+    from pitasks.broker.queues import Standing
+
 _STATES = list(dict.fromkeys(["queued", "running", *get_args(Reason), *get_args(OutcomeKind), "completing"]))
 _STATE_HELP = f"Only these: {', '.join(_STATES)}. Repeatable."
 _ALWAYS_LISTED = frozenset(["queued", "running", "completing"])
@@ -30,6 +33,7 @@ class Listed(NamedTuple):
     record: Record
     # Set where several sessions are listed.
     session: str | None = None
+    waiting: "Standing | None" = None
 
 
 @verb("ps", example="pitasks ps --state running --state queued\npitasks ps --all-sessions --watch")
@@ -77,16 +81,30 @@ def command(
         rows = older.added_to(rows) if may_match_older else rows
         return [row if all_sessions else Listed(row.record) for row in rows if is_wanted(row.record)]
 
-    rows = read()
+    rows = _with_standings(session.broker, read())
     if watch:
         _watch(session.broker, read, "all sessions" if all_sessions else session.id)
     elif json:
-        print_json([as_json(row.record) | ({"session": row.session} if all_sessions else {}) for row in rows])
+        print_json([_as_json(row) for row in rows])
     else:
         print_table(*_columns(rows), empty="No tasks match." if is_filtered else "No tasks.")
         if is_terminal() and not (whole_history or is_filtered or map_id) and _with_full_lists(rows):
             note("older tasks have left the list; --all shows them")
     note_unserved(session.broker, (row.record for row in rows))
+
+
+def _with_standings(broker: Broker, rows: list[Listed]) -> list[Listed]:
+    if not (queued := [row.record.id for row in rows if row.record.state == "queued"]):
+        return rows
+    from pitasks.broker.queues import standings  # Most lists have no use for it.
+
+    found = standings(broker, queued)
+    return [row._replace(waiting=found.get(row.record.id)) for row in rows]
+
+
+def _as_json(row: Listed) -> object:
+    more = {"session": row.session, "waiting": as_json(row.waiting)}
+    return as_json(row.record) | {name: value for name, value in more.items() if value}
 
 
 def _with_full_lists(rows: list[Listed]) -> set[str]:
@@ -128,7 +146,7 @@ def _everyones(broker: Broker, whole_history: bool) -> list[Listed]:
 
 
 def _columns(rows: list[Listed]) -> tuple[list[str], list[tuple[object, ...]]]:
-    """A pipe always gets the same columns. A terminal is spared those that would say nothing."""
+    """A pipe gets each column in the same place. A terminal is spared those that would say nothing."""
     records = [row.record for row in rows]
     columns: dict[str, list[object]] = {
         "id": [record.id for record in records],
@@ -140,8 +158,10 @@ def _columns(rows: list[Listed]) -> tuple[list[str], list[tuple[object, ...]]]:
         "time": [run_time(record) for record in records],
         "session": [row.session for row in rows],
         "name": [record.name for record in records],
+        "waits for": [row.waiting and row.waiting.brief for row in rows],
     }
-    dull = {"session": None, **({"result": None, "kind": "shell-task", "on": "here"} if is_terminal() else {})}
+    dull: dict[str, object] = {"session": None, "waits for": None}
+    dull |= {"result": None, "kind": "shell-task", "on": "here"} if is_terminal() else {}
     shown = {name: cells for name, cells in columns.items() if name not in dull or set(cells) - {dull[name]}}
     return list(shown), list(zip(*shown.values(), strict=True))
 
@@ -167,7 +187,7 @@ def _watch(broker: Broker, read: Callable[[], list[Listed]], title: str) -> None
         notices = unserved_notices(broker, (row.record for row in rows))
         top = [f"{safe(title)}: {summary}", *(line for one in notices for line in textwrap.wrap(safe(one), width)), ""]
         room = max(1, height - len(top) - 2)
-        shown = _most_recent(rows, room)
+        shown = _with_standings(broker, _most_recent(rows, room))
         more = [f"… and {len(rows) - room} more"] if len(rows) > room else []
         return [*top, *table(*_columns(shown), width), *more]
 
@@ -179,7 +199,7 @@ def _watch(broker: Broker, read: Callable[[], list[Listed]], title: str) -> None
     last = None
     while True:
         if (rows := read_if_on()) != last:
-            print_table(*_columns(last := rows))
+            print_table(*_columns(_with_standings(broker, last := rows)))
         time.sleep(0.5)
 
 

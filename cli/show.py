@@ -1,10 +1,13 @@
 from pitasks.broker.fleet import queue_label
+from pitasks.broker.queues import Standing, standings
 from pitasks.broker.tasks import Details
 from pitasks.cli.common import verb
 from pitasks.cli.joining import join_session, task_argument
 from pitasks.cli.printing import ago, dollars, local_time, print_fields, print_json, say
 from pitasks.cli.results import note_unserved, run_time, state_cell, unserved_notices
-from pitasks.records.results import Usage, own_output
+from pitasks.records.durations import format_duration
+from pitasks.records.resources import describe_needs, format_memory
+from pitasks.records.results import AttemptResult, Usage, as_json, own_output
 from pitasks.records.states import KILL_LABEL
 from pitasks.records.text import plural
 
@@ -16,16 +19,19 @@ def command(task_id: str, json: bool) -> None:
     session = join_session()
     details = session.task(task_id).details()
     result = details.result
+    standing = standings(session.broker, [result.id]).get(result.id) if result.state == "queued" else None
     if json:
-        print_json(result)
+        print_json(as_json(result) | ({"waiting": as_json(standing)} if standing else {}))
         note_unserved(session.broker, [result])
         return
-    print_fields([*_fields(details), *(("notice", text) for text in unserved_notices(session.broker, [result]))])
+    print_fields(
+        [*_fields(details, standing), *(("notice", text) for text in unserved_notices(session.broker, [result]))]
+    )
     if output := own_output(result).strip("\n"):
         say(f"\n{output}")
 
 
-def _fields(details: Details) -> list[tuple[str, object]]:
+def _fields(details: Details, standing: Standing | None) -> list[tuple[str, object]]:
     result, state, about = details
     delivery = "not sent to the session" if not result.delivers else "unread" * (result.status == "completing")
     return [
@@ -34,6 +40,7 @@ def _fields(details: Details) -> list[tuple[str, object]]:
         ("agent", result.agent),
         ("prompt" if result.agent else "command", about.command),
         ("state", state_cell(result)._replace(text=_state(details))),
+        ("waiting", standing),
         ("items", result.items),
         ("item of", state.group and f"{state.group}, number {state.item}"),
         ("stopped", result.kill_origin and KILL_LABEL[result.kill_origin]),
@@ -43,28 +50,40 @@ def _fields(details: Details) -> list[tuple[str, object]]:
         ("note", result.note),
         ("denied", ", ".join(result.denied or ())),
         ("usage", result.usage and _usage(result.usage)),
+        *((f"attempt {one.number}", _attempt(one)) for one in result.attempts or ()),
         ("result", delivery),
         ("directory", about.cwd),
         *(("sandbox", limits) for limits in about.confined_to),
         ("queue", queue_label(result.queue or "")),
+        ("priority", (state.priority and ("high" if state.priority > 0 else "low")) or None),
+        ("needs", state.needs and describe_needs(state.needs)),
+        ("gpus", state.attempt and ",".join(state.attempt.gpus or ())),
+        ("retries", state.retries or None),
         ("host", result.host),
         ("session", state.session),
         ("user", result.user),
         ("parent", state.parent),
         ("launched", result.created_at and f"{local_time(result.created_at)} ({ago(result.created_at)})"),
         ("time", run_time(result)),
+        ("cpu time", None if result.cpu_time is None else format_duration(result.cpu_time)),
+        ("peak memory", result.peak_memory and format_memory(result.peak_memory)),
     ]
 
 
 def _state(details: Details) -> str:
     result, state, _ = details
     facts = {
-        "until the tasks that it is --after have completed": state.phase == "blocked",
+        "until the tasks that it is --after have completed": state.phase == "blocked" and not state.earlier,
         "persistent": result.persistent,
         "ready": state.ready,
         "being stopped": state.stop,
     }
     return ", ".join([result.state, *(fact for fact, holds in facts.items() if holds and not result.outcome)])
+
+
+def _attempt(attempt: AttemptResult) -> str:
+    took = format_duration(max(0, (attempt.ended_at or 0) - (attempt.started_at or 0)) / 1000)
+    return f"{attempt} after {took} on {attempt.host}" + (f": {attempt.error}" if attempt.error else "")
 
 
 def _usage(usage: Usage) -> str:

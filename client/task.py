@@ -58,10 +58,16 @@ class Task:
 
     @property
     def notice(self) -> str | None:
-        """Set if the task is queued where no worker serves: which queues are served, and how to start a worker."""
+        """Set if the task is queued where no worker serves, or none could ever fit it: why, and what to do."""
         if self._is_served or self.record.state != "queued":
             return None
-        return fleet.unserved_notice(self.session.broker, self.record.queue or "")
+        broker, queue = self.session.broker, self.record.queue or ""
+        if notice := fleet.unserved_notice(broker, queue):
+            return notice
+        from pitasks.broker.queues import too_large  # Few launches get this far.
+
+        cause = too_large(broker, queue, tasks.look_at(broker, self.id).state.needs)
+        return cause and f"queued, and {cause}"
 
     def wait(self, timeout: float | None = None) -> Result:
         """Blocks until it ends. This is its delivery, so no message follows. `TimeoutError` stops nothing."""
@@ -106,9 +112,9 @@ class Task:
             details.result.output, details.result.dropped_bytes = logs.output_so_far(self.session.broker, details)
         return details
 
-    def logs(self) -> str:
-        """All of its output that is kept, as clean text with any gap marked."""
-        return "".join(logs.as_text(self.chunks()))
+    def logs(self, attempt: int | None = None) -> str:
+        """All of its output that is kept, as clean text with any gap marked. By default, of its latest attempt."""
+        return "".join(logs.as_text(self.chunks(attempt=attempt)))
 
     def stdout(self) -> str:
         """All that it has written there, unchanged. It must have been launched with `split=True`."""
@@ -134,10 +140,14 @@ class Task:
 
         return Stream(texts)
 
-    def chunks(self, *, follow: bool = False, until_ready: bool = False) -> Stream[Chunk]:
+    def chunks(self, *, follow: bool = False, until_ready: bool = False, attempt: int | None = None) -> Stream[Chunk]:
         """Its raw output."""
         broker = self.session.broker
-        return Stream(lambda stop: logs.chunks(broker, self.id, follow=follow, until_ready=until_ready, stop=stop))
+        return Stream(
+            lambda stop: logs.chunks(
+                broker, self.id, follow=follow, until_ready=until_ready, stop=stop, attempt=attempt
+            )
+        )
 
     def kill(self, origin: str = "user", *, force: bool = False) -> bool:
         """Asks it to stop, and returns at once: `wait` gives the result. False if it had already ended."""

@@ -4,6 +4,7 @@ from typing import Any
 
 from pitasks.broker import fleet, tasks
 from pitasks.broker.connection import Broker
+from pitasks.broker.queues import standings
 from pitasks.broker.sessions import SERVER_TIME
 from pitasks.dashboard.rows import task_row
 from pitasks.records.limits import KIB
@@ -43,9 +44,9 @@ def _log(broker: Broker, details: tasks.Details, size: int) -> str:
 
 
 def _why_it_waits(broker: Broker, details: tasks.Details) -> str | None:
-    if details.state.phase == "blocked":
+    if details.state.phase == "blocked" and not details.state.earlier:
         return "It starts when the tasks that it comes after have completed."
-    if details.state.phase == "queued":
-        notice = fleet.unserved_notice(broker, details.state.queue)
-        return f"It is {notice}" if notice else "It is waiting for a worker to take it."
-    return None
+    if details.state.phase == "queued" and (notice := fleet.unserved_notice(broker, details.state.queue)):
+        return f"It is {notice}"
+    standing = standings(broker, [details.state.id]).get(details.state.id) if details.result.state == "queued" else None
+    return f"It is waiting: {standing}." if standing else None

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import resource
 import sys
 from pathlib import Path
@@ -68,6 +69,12 @@ def own_cgroups() -> list[Path]:
     """This thread's, and those above it."""
     own = Path("/sys/fs/cgroup" + os.fsdecode(read_or_empty("/proc/thread-self/cgroup").partition(b"0::")[2].strip()))
     return [own, *own.parents[:-3]]
+
+
+def share_of_memory(pid: int) -> int | None:
+    """In bytes, with each page divided among the processes that have it."""
+    found = re.search(rb"^Pss: +(\d+)", read_or_empty(f"/proc/{pid}/smaps_rollup") if IS_LINUX else b"", re.MULTILINE)
+    return 1024 * int(found[1]) if found else None
 
 
 def exit_descriptor(pid: int) -> int | None:

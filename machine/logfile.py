@@ -20,8 +20,8 @@ _READ = 256 * limits.KIB
 _LEFT_FREE = 128 * limits.MIB
 
 
-def log_prefix(folder: str, task_id: str, channel: Channel) -> str:
-    return f"{folder}/{task_id}.{channel}"
+def log_prefix(folder: str, task_id: str, channel: Channel, attempt: int = 1) -> str:
+    return f"{folder}/{task_id}.{channel}" if attempt == 1 else f"{folder}/{task_id}.{attempt}.{channel}"
 
 
 def log_budget(folder: str | os.PathLike[str]) -> int:

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 from pitasks.machine import linux, macos, tag_files
 from pitasks.machine.helpers import Helpers
 from pitasks.machine.liveness import Process, start_tick, start_time
+from pitasks.records.attempts import ATTEMPT_VARIABLE, run_id
 
 if TYPE_CHECKING:
     import psutil
@@ -142,7 +143,7 @@ class _Search:
             environment = _environment(process)
             if _DAEMON in environment:
                 return
-            target = self._by_tag.get(linux.tag_of(pid) or 0) or self._by_id.get(environment.get(MARKER, ""))
+            target = self._by_tag.get(linux.tag_of(pid) or 0) or self._by_id.get(_mark_in(environment))
             is_young = began >= self._earliest or self._doubts_ages
             if not target and MARKER not in environment and is_young and parent != os.getpid():
                 target = self._by_open_files(process, began)
@@ -169,6 +170,25 @@ def _environment(process: psutil.Process) -> dict[str, str]:
         return process.environ()
     except Exception:  # On macOS psutil reports a refusal in several ways, SystemError and RuntimeError among them.
         return {}
+
+
+def _mark_in(environment: dict[str, str]) -> str:
+    try:
+        return run_id(environment[MARKER], int(environment.get(ATTEMPT_VARIABLE, 1)))
+    except (LookupError, ValueError):
+        return ""
+
+
+def memory_used(targets: list[Target]) -> list[int]:
+    """The bytes that each one's processes have in memory. Where the system can tell, shared pages count once."""
+    search = _Search(targets) if targets else None
+    return [sum(map(_memory_of, search.members(target))) for target in targets if search]
+
+
+def _memory_of(process: psutil.Process) -> int:
+    with contextlib.suppress(Exception):  # It has gone.
+        return linux.share_of_memory(process.pid) or int(process.memory_info().rss)
+    return 0
 
 
 def has_processes(task_id: str) -> bool:

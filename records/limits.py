@@ -28,8 +28,9 @@ DISK_LOG_BUDGET = 2048 * MIB
 LISTED_PER_KIND = 100
 RETENTION_MS = 7 * DAY_MS
 RETENTION_SECONDS = RETENTION_MS // 1000
-# One step of priority outweighs this many places in launch order.
-PRIORITY_STEP = 2**40
+RETRIES = 100
+# Input that is kept, so that each attempt can have all of it.
+RETRY_INPUT_BYTES = 64 * MIB
 TREE_DEPTH = 3
 TREE_LAUNCHES = 64
 

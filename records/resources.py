@@ -3,12 +3,11 @@
 import math
 import re
 from collections.abc import Mapping
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 from pitasks.records.errors import BadInput
 from pitasks.records.text import one_line
 
-Priority = Literal["high", "normal", "low"]
 PRIORITIES: dict[str, int] = {"high": 1, "normal": 0, "low": -1}
 # By name. Memory is in bytes.
 Amounts: TypeAlias = dict[str, int]
@@ -70,6 +69,13 @@ def format_amounts(amounts: Mapping[str, int]) -> str:
 def stored_needs(amounts: Mapping[str, int]) -> str | None:
     """As a task's state has them: the same needs are always the same text."""
     return ",".join(f"{name}={count}" for name, count in sorted(amounts.items()) if count) or None
+
+
+def is_stored_form(needs: str | None) -> bool:
+    try:
+        return needs == stored_needs(parse_amounts(needs or "", "needs"))
+    except BadInput:
+        return False
 
 
 def describe_needs(stored: str) -> str:

@@ -78,6 +78,24 @@ class Usage(Struct, kw_only=True, rename="camel"):
     cost: float | None = None
 
 
+class AttemptResult(Struct, kw_only=True, rename="camel"):
+    """How one run of a task with `--retries` ended."""
+
+    number: int
+    reason: Reason
+    host: str | None = None
+    started_at: int | None = None
+    ended_at: int | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    error: str | None = None
+
+    def __str__(self) -> str:
+        if self.reason == "failed" and not self.error and (self.signal or self.exit_code is not None):
+            return f"signal {self.signal}" if self.signal else f"exit code {self.exit_code}"
+        return self.reason
+
+
 class Result(Record, kw_only=True):
     """A record and how the task ended. While it runs, `outcome` is None and `output` is the output so far."""
 
@@ -93,6 +111,11 @@ class Result(Record, kw_only=True):
     usage: Usage | None = None
     denied: list[str] | None = None
     extra: dict[str, Any] | None = None
+    # In seconds, and the bytes of its largest process, unless that was too small to tell from its worker.
+    cpu_time: float | None = None
+    peak_memory: int | None = None
+    # Once it has been tried again: each attempt that has ended.
+    attempts: list[AttemptResult] | None = None
     # For a map, whose `output` lists its failures.
     items: Tally | None = None
 
@@ -154,6 +177,8 @@ class Ending(Struct, kw_only=True, rename="camel", omit_defaults=True):
     usage: Usage | None = None
     denied: list[str] | None = None
     extra: dict[str, Any] | None = None
+    cpu_time: float | None = None
+    peak_memory: int | None = None
     items: Tally | None = None
 
 
@@ -166,6 +191,9 @@ def decode_result(stored: bytes) -> Result:
     result, ending = _decode_result(stored)
     for name in Ending.__struct_fields__ if ending else ():
         setattr(result, name, getattr(ending, name))
+    if result.attempts and result.outcome and result.started_at:
+        facts = {name: getattr(result, name) for name in AttemptResult.__struct_fields__[2:]}
+        result.attempts.append(AttemptResult(number=len(result.attempts) + 1, reason=result.outcome.reason, **facts))
     if result.items:
         result.output = result.items.report(result.id)
     if result.kill_origin:
@@ -184,7 +212,7 @@ def as_json(value: object) -> Any:
         return [as_json(item) for item in value]
     plain = msgspec.to_builtins(value)
     if isinstance(value, Head):
-        for name in ("toolCallId", "usage", "denied", "highlights", "extra", "itemCount", "items"):
+        for name in ("toolCallId", "usage", "denied", "highlights", "extra", "attempts", "itemCount", "items"):
             if plain.get(name, "") is None and not (name == "usage" and value.kind == "subagent"):
                 del plain[name]
     return plain

@@ -9,11 +9,12 @@ OutcomeKind = Literal["completed", "aborted", "failed"]
 Origin = Literal["user", "orchestrator", "task-system"]
 
 # `release`: its prerequisites are met. `owe`: it ended with a result to deliver. `end`: it ended with none.
+# `retry`: its attempt failed, and it pauses before another.
 # `place`: its result is in the session. `abandon`: its result never will be. `open`: a map begins to queue items.
 TRANSITIONS: dict[Phase, dict[str, Phase]] = {
     "blocked": {"release": "queued", "open": "mapping", "owe": "completing", "end": "terminal"},
     "queued": {"claim": "started", "owe": "completing", "end": "terminal"},
-    "started": {"owe": "completing", "end": "terminal"},
+    "started": {"retry": "blocked", "owe": "completing", "end": "terminal"},
     "mapping": {"owe": "completing", "end": "terminal"},
     "completing": {"place": "terminal", "abandon": "terminal"},
     "terminal": {},

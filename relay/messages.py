@@ -139,6 +139,8 @@ def headline(result: Result) -> str:
     if result.host and result.host != this_machine().host:
         opening += f" on {one_line(result.host)}"
     facts = [opening + _cause(result), result.items and str(result.items), result.error, result.note]
+    if result.attempts:
+        facts.append(f"attempts: {', '.join(map(str, result.attempts))}")
     if result.denied:
         facts.append(f"denied calls: {', '.join(result.denied)}")
     if result.usage and result.usage.cost is not None:

@@ -54,7 +54,7 @@ class LaunchContext(Protocol):
 
 class Launched(NamedTuple):
     record: Record
-    is_served: bool  # whether a worker serves its queue
+    is_served: bool  # whether a worker surely serves its queue, and could fit it
 
 
 class Subagent(NamedTuple):
@@ -99,6 +99,9 @@ class Draft(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     fingerprint: str
     fresh: bool = False
     setup: SetupRequest = _NO_SETUP
+    priority: int = 0
+    needs: str | None = None
+    retries: int = 0
     map: MapPlan | None = None
     items: bytes = b""
 
@@ -111,7 +114,14 @@ def start(context: LaunchContext, work: Work, options: RunOptions) -> Launched:
     key = options.get("key")
     if shell := options.get("host_shell"):
         checked.spec.env_file = environment.hand_over(context.broker, checked.head.queue, shell)
-    return submit(context.broker, context.caller, context.profile, checked, key=key, after=after, parent=context.parent)
+    if checked.needs:
+        from pitasks.tasks import placement
+
+        placement.refuse_if_too_large(context.broker, checked.head.queue or "", checked.needs)
+    launched = submit(
+        context.broker, context.caller, context.profile, checked, key=key, after=after, parent=context.parent
+    )
+    return launched._replace(is_served=False) if checked.needs else launched
 
 
 def whole_ids(context: LaunchContext, which: str | HasId | Iterable[str | HasId]) -> list[str]:
@@ -136,7 +146,7 @@ def draft(work: Work, options: RunOptions, default_queue: str | None = None) -> 
     text = _add_work(spec, work)
     head = _head(options, subagent, text, queue, machine.user)
     envelope, env = _envelope(options, head), _env(options.get("env"))
-    return Draft(
+    launch = Draft(
         head=head,
         spec=spec,
         about=_about(spec, text, {**subagent.options, **options} if subagent else options),
@@ -150,6 +160,11 @@ def draft(work: Work, options: RunOptions, default_queue: str | None = None) -> 
         fingerprint=digest(head.agent or "", text) if options.get("key") else "-",
         setup=_setup_request(options) if options.get("workspace") or options.get("include") else _NO_SETUP,
     )
+    if options.get("priority") or options.get("needs") or options.get("retries") or options.get("max_memory"):
+        from pitasks.tasks import placement  # Most launches have no use for it.
+
+        launch.priority, launch.needs, launch.retries, spec.max_memory = placement.checked(options)
+    return launch
 
 
 def _check_fresh(options: RunOptions) -> bool:
@@ -219,6 +234,9 @@ def submit(
         stdin=launch.takes_input,
         has_workspace=launch.workspace,
         max_cost=launch.max_cost,
+        priority=launch.priority,
+        needs=launch.needs,
+        retries=launch.retries,
     )
 
     def store() -> tuple[Record, bool]:

@@ -68,6 +68,7 @@ def watch_while_waiting(broker: Broker) -> None:
 def _tend_queues(broker: Broker) -> None:
     if is_behind(broker):
         catch_up(broker)
+    tasks.release_retries(broker)
     cancel_strays(broker)
 
 

@@ -1,20 +1,24 @@
 """Reads a task's output from wherever most of it is: the worker's disk if that is this machine's, else Redis."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from functools import partial
 from threading import Event
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from pitasks.broker import tasks
 from pitasks.broker.connection import Broker
 from pitasks.broker.logs import read_pieces
 from pitasks.broker.sessions import Caller
+from pitasks.broker.stored import EarlierAttempt
 from pitasks.machine.identity import this_machine
 from pitasks.machine.logfile import log_prefix, read_log
 from pitasks.records import limits
+from pitasks.records.errors import BadInput
 from pitasks.records.logs import TURN, Channel, Piece, clip
-from pitasks.records.results import own_output
-from pitasks.records.text import LineCleaner, excerpt, gap_marker
+from pitasks.records.results import Outcome, own_output
+from pitasks.records.text import LineCleaner, excerpt, gap_marker, plural
 from pitasks.relay.waiting import Waiting
 from pitasks.tasks import items
 
@@ -33,11 +37,11 @@ def pieces(broker: Broker, details: tasks.Details, channel: Channel, start: int,
         yield from clip([(0, own_output(details.result).encode())], start, end)
         return
     if start < end and attempt and attempt.machine == this_machine().id:
-        for offset, data in read_log(log_prefix(attempt.log_dir, state.id, channel), start, end):
+        for offset, data in read_log(log_prefix(attempt.log_dir, state.id, channel, attempt.number), start, end):
             yield offset, data
             start = offset + len(data)
-    if start < end:
-        yield from read_pieces(broker, state.id, channel, start, end)
+    if start < end and attempt:
+        yield from read_pieces(broker, state.id, channel, start, end, attempt.number)
 
 
 def sizes(details: tasks.Details) -> dict[Channel, int]:
@@ -59,37 +63,66 @@ def chunks(
     follow: bool = False,
     until_ready: bool = False,
     stop: Event | None = None,
+    attempt: int | None = None,
 ) -> Iterator[Chunk]:
-    """The whole log and, with `follow`, the rest as it comes. A map's is that of each item, whole, as it ends."""
+    """The whole log and, with `follow`, the rest as it comes. A map's is that of each item, whole, as it ends.
+
+    Unless an `attempt` is given, it is the latest one's or, with `follow`, each one's in turn.
+    """
 
     def goes_on(details: tasks.Details) -> bool:
         return follow and not (
             details.result.outcome or (until_ready and details.state.ready) or (stop and stop.is_set())
         )
 
-    read: dict[Channel, int] = {"out": 0, "err": 0, "order": 0}
     details = tasks.look_at(broker, task_id)
     if details.state.map:
         for _, ended in items.rounds(broker, details, goes_on=goes_on, only_with_output=True):
             for item in ended:
                 yield from ended_chunks(broker, item)
         return
-    yield from _new_chunks(broker, details, read)
-    if not follow or details.result.outcome:
+    latest = max(1, len(details.state.earlier or ()) + bool(details.state.attempt))
+    if attempt and not 1 <= attempt <= latest:
+        raise BadInput(f"{task_id} has had {plural(latest, 'attempt')}, so it has no attempt {attempt}")
+    number, read = attempt or (1 if follow else latest), _from_the_start()
+
+    def new_chunks(details: tasks.Details) -> Generator[Chunk, None, bool]:
+        """Returns whether the attempt that was asked for has been followed by another."""
+        nonlocal number, read
+        for earlier in (details.state.earlier or ())[number - 1 :]:
+            yield from _new_chunks(broker, _as_it_ended(details, earlier), read)
+            if attempt or not follow:
+                return True
+            yield Chunk("err", f"[attempt {number}: {earlier}; trying again]\n".encode())
+            number, read = number + 1, _from_the_start()
+        yield from _new_chunks(broker, details, read)
+        return False
+
+    if (yield from new_chunks(details)) or not follow or details.result.outcome:
         return
     with Waiting(broker, Caller(details.state.session), [task_id], "follow") as waiting:
         while goes_on(details):
             waiting.poll(None if waiting.pending else 0.1)
             try:
                 details = tasks.look_at(broker, task_id)
-                yield from _new_chunks(broker, details, read)
+                if (yield from new_chunks(details)):
+                    return
             except ConnectionError:
                 details.result.outcome = None  # Not done until all of it has been read.
 
 
 def ended_chunks(broker: Broker, details: tasks.Details) -> Iterator[Chunk]:
     """The whole log of a task that has ended."""
-    return _new_chunks(broker, details, {"out": 0, "err": 0, "order": 0})
+    return _new_chunks(broker, details, _from_the_start())
+
+
+def _from_the_start() -> dict[Channel, int]:
+    return {"out": 0, "err": 0, "order": 0}
+
+
+def _as_it_ended(details: tasks.Details, earlier: EarlierAttempt) -> tasks.Details:
+    result = replace(details.result, outcome=Outcome("failed", earlier.reason))
+    return details._replace(result=result, state=replace(details.state, attempt=earlier.attempt))
 
 
 def _new_chunks(broker: Broker, details: tasks.Details, read: dict[Channel, int]) -> Iterator[Chunk]:

@@ -23,8 +23,10 @@ class HasId(Protocol):
 Flag = bool | None
 Text = str | None
 Duration = float | str | None
-Port = int | None
+Whole = int | None
 Dollars = float | None
+Size = int | str | None
+Amounts = str | Mapping[str, int | str] | None
 Directory = str | os.PathLike[str] | None
 Input = str | bytes | None
 Patterns = str | Sequence[str] | None
@@ -45,8 +47,10 @@ VALUE_TYPES: dict[object, ValueType] = {
     Flag: ValueType(bool, int, "True or False"),
     Text: ValueType(str, str, "a str"),
     Duration: ValueType(float | str, (str, Real), "seconds, or a str such as '5m'"),
-    Port: ValueType(int, int, "a whole number"),
+    Whole: ValueType(int, int, "a whole number"),
     Dollars: ValueType(float, Real, "a number of dollars"),
+    Size: ValueType(str, (str, int), "bytes, or a str such as '2G'"),
+    Amounts: ValueType(str, (str, Mapping), "a dict such as {'cpu': 4}, or a str such as 'cpu=4,mem=8G'"),
     Directory: ValueType(str, (str, bytes, os.PathLike), "a str or a path"),
     Input: ValueType(None, (str, bytes), "a str or bytes"),
     Variables: ValueType(dict[str, str], Mapping, "a dict of str"),
@@ -126,6 +130,17 @@ class LaunchOptions(TypedDict, total=False):
         Patterns, Option("Also copy these ignored files to the workspace. Repeatable.", "Ignored files to copy", "GLOB")
     ]
     fresh: Annotated[Flag, Option("Use a new copy, with nothing that earlier runs built.", "No cached builds")]
+    retries: Annotated[Whole, Option("Try again up to N times if it fails, times out or is lost.", metavar="N")]
+    priority: Annotated[
+        Text, Option("Its place among the tasks that wait.", metavar="high|normal|low", any_case=True, models=False)
+    ]
+    needs: Annotated[
+        Amounts,
+        Option("Wait for these resources, such as cpu=4,mem=8G,gpu=1.", "Like cpu=4,mem=8G,gpu=1", "NAME=N"),
+    ]
+    max_memory: Annotated[
+        Size, Option("Stop it if its processes together use more, such as 2G.", metavar="SIZE", models=False)
+    ]
     tool_call_id: Annotated[Text, _FOR_HOSTS]
     parent_tool_call_id: Annotated[Text, _FOR_HOSTS]
     goal: Annotated[Goal | None, _FOR_HOSTS]
@@ -156,7 +171,7 @@ class RunOptions(LaunchOptions, total=False):
         ),
     ]
     ready_port: Annotated[
-        Port, Option("It is ready once this port of its machine has a listener.", metavar="PORT", schedules=False)
+        Whole, Option("It is ready once this port of its machine has a listener.", metavar="PORT", schedules=False)
     ]
     ready_timeout: Annotated[
         Duration, Option("Fail it if it is not ready after this long.", metavar="TIME", schedules=False)

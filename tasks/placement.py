@@ -1,4 +1,4 @@
-"""The options that decide when and where a task runs, and how often: --priority, --needs and --retries."""
+"""The options that decide when, where and how often a task runs, and with how much memory."""
 
 from pitasks.broker import fleet
 from pitasks.broker.connection import Broker
@@ -7,18 +7,19 @@ from pitasks.machine.identity import this_machine
 from pitasks.machine.resources import given_resources, take_stock
 from pitasks.records import limits
 from pitasks.records.errors import BadInput, Refused
-from pitasks.records.resources import PRIORITIES, parse_amounts, stored_needs
+from pitasks.records.resources import PRIORITIES, parse_amounts, parse_memory, stored_needs
 from pitasks.tasks.options import LaunchOptions
 
 
-def placement_of(options: LaunchOptions) -> tuple[int, str | None, int]:
-    """The priority, needs and retries, as a task's state has them."""
+def checked(options: LaunchOptions) -> tuple[int, str | None, int, int | None]:
+    """The priority, needs, retries and memory limit, as they are stored."""
     priority, retries = options.get("priority") or "normal", int(options.get("retries") or 0)
     if priority not in PRIORITIES:
         raise BadInput(f"bad priority {priority[:40]!r}: use high, normal or low")
     if not 0 <= retries <= limits.RETRIES:
         raise BadInput(f"bad retries {retries}: give a number from 0 to {limits.RETRIES}")
-    return PRIORITIES[priority], stored_needs(parse_amounts(options.get("needs") or "", "needs")), retries
+    needs = stored_needs(parse_amounts(options.get("needs") or "", "needs"))
+    return PRIORITIES[priority], needs, retries, parse_memory(options.get("max_memory") or 0, "max-memory") or None
 
 
 def refuse_if_too_large(broker: Broker, queue: str, needs: str) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import resource
 import signal
 from collections.abc import Callable
 
@@ -14,6 +15,9 @@ _READ_BYTES = 64 * 1024
 # A pipe holds at most this much unless its writer enlarged it, and one that a leftover keeps filling never empties.
 _READS_TO_DRAIN = 64
 _EMPTY_INPUT = os.open(os.devnull, os.O_RDONLY)
+# The kernel adds up each CPU's count of pages only now and then.
+_ROUGHNESS_KIB = 4096
+_own_peak_kib = 0
 # Those whose exit no descriptor tells of.
 _awaiting_signal: set["Child"] = set()
 
@@ -27,6 +31,16 @@ def _discard(channel: Channel, data: bytes) -> None:
     pass
 
 
+def _peak_memory(usage: resource.struct_rusage) -> int:
+    """Linux counts what a process had before its exec, which is all of this worker. Below that, the answer is 0."""
+    global _own_peak_kib
+    if not linux.IS_LINUX:
+        return usage.ru_maxrss
+    if usage.ru_maxrss > _own_peak_kib:
+        _own_peak_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + _ROUGHNESS_KIB
+    return 1024 * usage.ru_maxrss if usage.ru_maxrss > _own_peak_kib else 0
+
+
 class Child:
     def __init__(
         self, loop: asyncio.AbstractEventLoop, on_exit: Callable[[], None], on_input_written: Callable[[], None]
@@ -36,6 +50,9 @@ class Child:
         # The exit code, or minus the signal. None while it runs.
         self.status: int | None = None
         self.has_started = False
+        # Of the main process and those that it waited for.
+        self.cpu_time: float | None = None
+        self.peak_memory: int | None = None
         # If the command runs under a wrapper: the name of its processes, and the command's status from the wrapper's.
         self.wrapper: str | None = None
         self.left_nothing = False
@@ -108,19 +125,21 @@ class Child:
         self._has_exited()
 
     def _has_exited(self) -> bool:
-        has_exited, wait_status = os.waitpid(self.pid, os.WNOHANG)
+        has_exited, wait_status, usage = os.wait4(self.pid, os.WNOHANG)
         if has_exited:
             _awaiting_signal.discard(self)
-            self._exited(wait_status)
+            self._exited(wait_status, usage)
         return bool(has_exited)
 
     def _reap(self, descriptor: int) -> None:
         try:
-            self._exited(os.waitpid(self.pid, 0)[1])
+            self._exited(*os.wait4(self.pid, 0)[1:])
         finally:
             self._forget(descriptor)
 
-    def _exited(self, wait_status: int) -> None:
+    def _exited(self, wait_status: int, usage: resource.struct_rusage) -> None:
+        self.cpu_time = round(usage.ru_utime + usage.ru_stime, 3)
+        self.peak_memory = max(self.peak_memory or 0, _peak_memory(usage)) or None
         self.status = self.unwrap_status(os.waitstatus_to_exitcode(wait_status))
         self._drain()
         self._on_exit()

@@ -21,6 +21,7 @@ _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 
 
 class Started(msgspec.Struct, tag="started"):
+    # The mark of a task's attempt.
     id: str
     # None in the entry that is written just before the process starts.
     main: Process | None = None

@@ -25,6 +25,8 @@ class Report(NamedTuple):
     log: TaskLog
     queue: str
     started_at: float
+    # Set if another attempt should follow. It is called once this one's outcome is stored.
+    before_retry: Callable[[], None] | None = None
 
 
 class Outbox:
@@ -78,7 +80,9 @@ class Outbox:
 
     def _unsent(self, output: TaskLog, channel: Channel) -> Request[None]:
         writer = output.writers[channel]
-        return working.append_log(self._worker, output.task_id, channel, writer.read, writer.sent, writer.size)
+        return working.append_log(
+            self._worker, output.task_id, channel, writer.read, writer.sent, writer.size, output.attempt
+        )
 
     def _flushed(self, output: TaskLog, channel: Channel, size: int, error: PitasksError | None) -> None:
         self._flushing.discard((output, channel))
@@ -121,7 +125,10 @@ class Outbox:
             return self._send_again(outcomes, reply)
         self._on_settled(reply)
         for finished in outcomes:
-            if (report := self.unconfirmed.pop(finished.id, None)) and self._mirror:
+            report = self.unconfirmed.pop(finished.id, None)
+            if report and report.before_retry:
+                report.before_retry()
+            elif report and self._mirror:
                 is_completed = finished.reason == "completed"
                 self._mirror.ended(finished.id, report.queue, report.started_at, is_completed=is_completed)
         self._flush_soon()

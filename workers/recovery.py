@@ -18,6 +18,7 @@ from pitasks.machine.logfile import log_prefix, read_log, sizes_on_disk
 from pitasks.machine.processes import Target, kill_descendants, stop_now
 from pitasks.policy.sandbox import placeholders, scratch
 from pitasks.records import limits
+from pitasks.records.attempts import run_id
 from pitasks.records.errors import BrokerDown, BrokerError, PitasksError
 from pitasks.records.logs import Channel
 from pitasks.records.results import Ending, Usage
@@ -54,9 +55,10 @@ def recover(broker: Broker, options: Options) -> None:
         with contextlib.suppress(BrokerError):
             # A claim of its own may still be on its way to Redis, and must take nothing more.
             broker.run(fleet.drain(worker=worker, order="cancel"))
-            held = fleet.assigned_tasks(broker, worker)
+            states = tasks.states(broker, fleet.assigned_tasks(broker, worker))
+            held = [run_id(state.id, state.attempt_number) for state in states if state]
         _stop_leftovers(entries, held)  # On a full disk, a task may have started with no entry.
-        finished = {entry.id: entry for entry in entries if isinstance(entry, Finished)}
+        finished = {(entry.id, entry.number): entry for entry in entries if isinstance(entry, Finished)}
         _report(broker, worker, finished, str(options.folder("logs")))
         broker.run(fleet.dismiss_worker(worker=worker))
         delete_journal(path)
@@ -65,7 +67,7 @@ def recover(broker: Broker, options: Options) -> None:
 
 def _stop_leftovers(entries: list[Entry], held: list[str]) -> None:
     mains = {entry.id: entry.main for entry in entries if isinstance(entry, Started)}
-    unfinished = {*mains, *held} - {entry.id for entry in entries if isinstance(entry, Finished)}
+    unfinished = {*mains, *held} - {run_id(entry.id, entry.number) for entry in entries if isinstance(entry, Finished)}
     stop_now([Target(task_id, mains.get(task_id), kill_after=0.3, give_up_after=1.5) for task_id in unfinished])
     placeholders.sweep()
     for task_id in unfinished:
@@ -74,16 +76,18 @@ def _stop_leftovers(entries: list[Entry], held: list[str]) -> None:
                 remove_path(folder)
 
 
-def _report(broker: Broker, worker: str, finished: dict[str, Finished], log_dir: str) -> None:
+def _report(broker: Broker, worker: str, finished: dict[tuple[str, int], Finished], log_dir: str) -> None:
     sizes = sizes_on_disk(log_dir)
     for batch in batches(fleet.assigned_tasks(broker, worker), _REPORTS_AT_ONCE):
         outputs, outcomes = [], []
         for task_id, details in zip(batch, tasks.look(broker, batch), strict=True):
-            prefixes: dict[Channel, str] = {name: log_prefix(log_dir, task_id, name) for name in ("out", "err")}
+            number = details.state.attempt_number if details else 1
+            prefixes: dict[Channel, str] = {name: log_prefix(log_dir, task_id, name, number) for name in ("out", "err")}
             logs = {name: (prefix, sizes[prefix]) for name, prefix in prefixes.items() if sizes.get(prefix)}
             for channel, (prefix, size) in logs.items():
-                outputs.append(working.append_log(worker, task_id, channel, partial(read_log, prefix), 0, size))
-            done = finished.get(task_id) or _as_lost(task_id, logs, details.result.usage if details else None)
+                outputs.append(working.append_log(worker, task_id, channel, partial(read_log, prefix), 0, size, number))
+            done = finished.get((task_id, number)) or _as_lost(task_id, logs, details.result.usage if details else None)
+            done.number = number
             outcomes.append(working.finish(worker=worker, link=None, outcomes=[done]))
         try:
             broker.run(each(outputs))

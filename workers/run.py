@@ -13,6 +13,7 @@ from pitasks.workers.drivers.shell import shell
 from pitasks.workers.drivers.subagent import subagent
 from pitasks.workers.highlighting import add_highlights
 from pitasks.workers.run_context import RunContext
+from pitasks.workers.stages.attempt import attempt
 from pitasks.workers.stages.door import door
 from pitasks.workers.stages.editor_check import editor_check
 from pitasks.workers.stages.environment import environment
@@ -23,6 +24,8 @@ from pitasks.workers.stages.idle_limit import idle_limit
 from pitasks.workers.stages.includes import fetch_includes, lay_includes
 from pitasks.workers.stages.item import item
 from pitasks.workers.stages.launcher_context import launcher_context, note_stricter
+from pitasks.workers.stages.memory_limit import memory_limit
+from pitasks.workers.stages.needs import needs
 from pitasks.workers.stages.sandbox import check_workspace, enter_sandbox, resolve_sandbox
 from pitasks.workers.stages.setup import set_up
 from pitasks.workers.stages.stdin_feeder import stdin_feeder
@@ -38,6 +41,8 @@ _encode = msgspec.json.Encoder().encode
 STAGES = (
     time_limit,
     environment,
+    attempt,
+    needs,
     item,
     check_workspace,
     fetch_includes,
@@ -57,6 +62,7 @@ STAGES = (
     enter_sandbox,
     # These begin as the process does, so no stage that takes time goes after them.
     idle_limit,
+    memory_limit,
     given_input,
     stdin_feeder,
     watcher,
@@ -94,7 +100,8 @@ async def execute(run: RunContext) -> Finished:
     run.log.listeners.clear()  # They refer back to the run, which would then wait for the garbage collector.
     ending.note = one_line("; ".join(run.notes), 1000) if run.notes else None
     sizes = run.log.size("out"), run.log.size("err")
-    return Finished(run.id, reason, msgspec.Raw(_encode(ending)), *sizes, run.log.is_all_in(ending.output))
+    is_in_result = not run.state.retries and run.log.is_all_in(ending.output)
+    return Finished(run.id, reason, msgspec.Raw(_encode(ending)), *sizes, is_in_result, run.attempt)
 
 
 def _conclude(run: RunContext) -> tuple[Reason, Ending]:
@@ -102,6 +109,7 @@ def _conclude(run: RunContext) -> tuple[Reason, Ending]:
     reason: Reason = stopped.reason if stopped else "completed" if status == 0 else "failed"
     if status is not None and reason != "lost" and run.child.has_started:
         ending.exit_code, ending.signal = (status, None) if status >= 0 else (None, -status)
+    ending.cpu_time, ending.peak_memory = run.child.cpu_time, run.child.peak_memory
     if stopped:
         ending.kill_origin, ending.error = stopped.origin, stopped.why and one_line(stopped.why, 1000)
     ending.output, ending.dropped_bytes = run.log.excerpt()

@@ -13,6 +13,7 @@ from pitasks.broker.stored import Spec, Stop
 from pitasks.broker.working import Assigned
 from pitasks.machine.helpers import Helpers
 from pitasks.machine.spawn import MissingDirectory, Spawner
+from pitasks.records.attempts import run_id
 from pitasks.records.errors import PitasksError
 from pitasks.records.sandbox import Sandbox
 from pitasks.workers.child import Child
@@ -40,6 +41,9 @@ class RunContext:
     ) -> None:
         self.worker, self.state, self.spec, self.own_env = worker, task.state, spec, task.own_env
         self.id, self.started_at, self._ask_for_orders = task.state.id, time.time(), ask_for_orders
+        self.attempt = task.state.attempt_number
+        # Unlike `id`, it is not that of any other attempt, so it marks its processes and names its folders.
+        self.mark = run_id(self.id, self.attempt)
         # How the process is to be started, with `spawner`. Stages change these.
         self.cwd = spec.cwd
         self.environment: dict[bytes, bytes] = {}
@@ -56,7 +60,7 @@ class RunContext:
         # Notified at a stop, and when the main process exits.
         self.changed = Change()
         self.child = Child(worker.loop, self.changed.notify, ask_for_orders)
-        self.log = TaskLog(self.id, worker.plan.log_dir, split=spec.split)
+        self.log = TaskLog(self.id, worker.plan.log_dir, split=spec.split, attempt=self.attempt)
         self.driver = Driver(self.child, self.log)
         self.inputs_had = 0
         self._early_input: list[bytes] = []
@@ -71,7 +75,7 @@ class RunContext:
         return self.spec.machine == self.worker.plan.machine
 
     def start_process(self) -> None:
-        start = partial(self.spawner.spawn, self.id, self.argv, self.cwd, self.environment)
+        start = partial(self.spawner.spawn, self.mark, self.argv, self.cwd, self.environment)
         self.child.start(start, self.driver.on_output, split=self.splits_stderr, stdin=self.has_stdin)
         self.driver.on_start()
         while self._early_input:

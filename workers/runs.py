@@ -8,7 +8,9 @@ from pitasks.broker.fleet import list_workers
 from pitasks.broker.rq_mirror import Mirror
 from pitasks.broker.stored import Spec, Stop
 from pitasks.broker.working import Assigned
+from pitasks.records.attempts import run_id
 from pitasks.records.errors import BrokerError, PitasksError
+from pitasks.records.states import OUTCOME_KIND
 from pitasks.workers.contact import RETRY_SECONDS
 from pitasks.workers.eager import start_eagerly
 from pitasks.workers.journal import Journal, RanIds, Started
@@ -49,17 +51,20 @@ class Runs:
     def _start(self, task: Assigned) -> None:
         state, refusal = task.state, task.state.stop
         if state.id in self.running or state.id in self._outbox.unconfirmed or state.id in self.handing_on:
+            if state.earlier and state.id in self.running:
+                self.ask_for_orders(state.id)  # If that is an earlier attempt, it is stopped, and then this one starts.
             return
+        mark = run_id(state.id, state.attempt_number)
         try:
             spec = task.spec()
             if not refusal and state.id not in self._kept and self._worker.spawners.falls_short(spec):
                 self.handing_on[state.id] = self._worker.loop.create_task(self._hand_on(state.id, spec))
                 return
-            if int(state.created_at) <= self._contact.enrolled_at and self._ran.has(state.id, int(state.created_at)):
+            if int(state.created_at) <= self._contact.enrolled_at and self._ran.has(mark, int(state.created_at)):
                 refusal = _RAN_BEFORE
             elif not refusal:
-                self._ran.add(state.id)
-                self._journal.add(Started(state.id))
+                self._ran.add(mark)
+                self._journal.add(Started(mark))
         except Exception as error:
             spec = Spec(cwd=b"", machine="")
             refusal = Stop("failed", why=f"can't start on {self._worker.plan.host}: {error}")
@@ -79,7 +84,10 @@ class Runs:
         self._outbox.follow(run.log)
         finished = await execute(run)
         del self.running[run.id]
-        self._outbox.add(Report(finished, run.log, run.state.queue, run.started_at))
+        # The next attempt may be given to this worker while it still holds this one's outcome.
+        may_be_retried = run.attempt <= run.state.retries and OUTCOME_KIND[finished.reason] == "failed"
+        before_retry = partial(self.ask_for_orders, run.id) if may_be_retried else None
+        self._outbox.add(Report(finished, run.log, run.state.queue, run.started_at, before_retry))
         self._journal.add(finished)
 
     def _note_long_runs(self) -> None:
@@ -90,14 +98,14 @@ class Runs:
             if run.id not in self.running:
                 continue
             if run.child.process:
-                self._journal.add(Started(run.id, run.child.process))
+                self._journal.add(Started(run.mark, run.child.process))
             if self._mirror:
                 self._mirror.started(run.id, run.state.queue, run.started_at)
             if run.own_env:
                 self.ask_for_orders(run.id)  # Its --env values leave Redis only now that they have surely arrived.
         self._outbox.flush_mirror()
         if self._journal.is_long:
-            started = [Started(run.id, run.child.process) for run in self.running.values()]
+            started = [Started(run.mark, run.child.process) for run in self.running.values()]
             self._journal.rewrite([*started, *(report.finished for report in self._outbox.unconfirmed.values())])
 
     async def _hand_on(self, task_id: str, spec: Spec) -> None:
@@ -121,7 +129,14 @@ class Runs:
         if task_id not in self._outbox.unconfirmed:
             run = self.running.get(task_id)
             had, room = (run.inputs_had, 0 if run.is_behind_on_input else _INPUTS_AT_ONCE) if run else (0, 0)
-            asking = working.orders(worker=self._name, id=task_id, inputs_had=had, has_started=bool(run), room=room)
+            asking = working.orders(
+                worker=self._name,
+                id=task_id,
+                inputs_had=had,
+                has_started=bool(run),
+                room=room,
+                number=run.attempt if run else None,
+            )
             self._contact.send(asking, partial(self._obey, task_id))
 
     def _obey(self, task_id: str, reply: tuple[Assigned, list[bytes]] | PitasksError | None) -> None:

@@ -15,9 +15,9 @@ async def stop_processes(run: RunContext) -> None:
     if not child.pid or child.left_nothing:
         return
     # A wrapper holds the output for as long as any process under it lives.
-    if not (run.stopped or child.outputs or (not child.wrapper and run.worker.orphans.may_include(run.id))):
+    if not (run.stopped or child.outputs or (not child.wrapper and run.worker.orphans.may_include(run.mark))):
         return
-    target = _target(run)
+    target = _to_stop(run)
     run.helpers = target.helpers
     await _until_done(run, target)
     run.helpers = None
@@ -33,10 +33,14 @@ async def stop_processes(run: RunContext) -> None:
         await run.changed
 
 
-def _target(run: RunContext) -> Target:
+def target_of(run: RunContext) -> Target:
     child, main = run.child, run.child.process
     not_before = start_tick((main and main.start) or start_time(os.getpid()))
-    target = Target(run.id, main=main, session=child.pid, not_before=not_before, wrapper=child.wrapper)
+    return Target(run.mark, main=main, session=child.pid, not_before=not_before, wrapper=child.wrapper)
+
+
+def _to_stop(run: RunContext) -> Target:
+    child, target = run.child, target_of(run)
     target.add_outputs(child.outputs)
     if run.stopped:
         target.kill_after, target.give_up_after = run.grace, run.grace + 5

@@ -12,6 +12,7 @@ from pitasks.machine import daemons, settings
 from pitasks.machine.context import Context, decode_context
 from pitasks.machine.editors import EDITOR_VARIABLES, NO_TERMINAL, needs_terminal
 from pitasks.machine.identity import this_machine
+from pitasks.records.attempts import ATTEMPT_VARIABLE
 from pitasks.records.errors import Refused
 from pitasks.records.shell import HostShell
 from pitasks.tasks.environment import CONTEXT, SHELL
@@ -65,6 +66,7 @@ def _handed_over(path: str) -> Inheritance:
     except (OSError, msgspec.DecodeError) as error:
         raise Refused(f"the launcher's environment can't be read from {path} ({error}); launch it again") from None
     handed.pop(b"PITASKS_DAEMON", None)
+    handed.pop(ATTEMPT_VARIABLE.encode(), None)
     context, shell = handed.pop(CONTEXT, None), handed.pop(SHELL, None)
     return Inheritance(
         _without_editors({**_DEFAULTS, **handed}),

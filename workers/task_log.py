@@ -12,8 +12,8 @@ from pitasks.records.text import excerpt
 class TaskLog:
     lines_aside = 0
 
-    def __init__(self, task_id: str, folder: str, *, split: bool) -> None:
-        self.task_id, self._folder = task_id, folder
+    def __init__(self, task_id: str, folder: str, *, split: bool, attempt: int = 1) -> None:
+        self.task_id, self.attempt, self._folder = task_id, attempt, folder
         self.writers: dict[Channel, LogWriter] = {}
         self.listeners: list[Callable[[bytes], object]] = []
         self.active_at = 0.0
@@ -60,5 +60,5 @@ class TaskLog:
 
     def _writer(self, channel: Channel) -> LogWriter:
         if channel not in self.writers:
-            self.writers[channel] = LogWriter(log_prefix(self._folder, self.task_id, channel))
+            self.writers[channel] = LogWriter(log_prefix(self._folder, self.task_id, channel, self.attempt))
         return self.writers[channel]

@@ -11,10 +11,11 @@ from pitasks.broker.stored import About, Spec, TaskState
 from pitasks.machine.identity import digest
 from pitasks.records import limits
 from pitasks.records.errors import Refused
+from pitasks.records.resources import is_stored_form
 from pitasks.records.results import Head
 
 # Of a new task's state, what its launcher may choose beyond its record.
-_LAUNCHERS_FIELDS = ("envelope", "detach", "stdin", "map", "max_cost")
+_LAUNCHERS_FIELDS = ("envelope", "detach", "stdin", "map", "max_cost", "priority", "needs", "retries")
 
 
 def make_anew(
@@ -29,6 +30,8 @@ def make_anew(
         raise Refused("the task's kind does not fit its work")
     if bool(given.map) != given.id.startswith("m") or (given.map and given.map.total > limits.MAP_ITEMS_MOST):
         raise Refused("the map is not well formed")
+    if not (abs(given.priority) <= 1 and 0 <= given.retries <= limits.RETRIES and is_stored_form(given.needs)):
+        raise Refused("the task's priority, retries or needs are not well formed")
     kept = {name: getattr(given, name) for name in (*Head.__struct_fields__, *_LAUNCHERS_FIELDS)}
     state = TaskState(**kept, phase="queued", session=arguments["caller"][0].decode(), parent=parent.id)
     state.user, state.has_workspace = parent.user, spec.workspace is not None

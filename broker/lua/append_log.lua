@@ -1,7 +1,7 @@
 include('tasks')
 local task = load(id)
-if not is_run_by(task, worker) then return end
-local half, field, log = REDIS_LOG_BYTES / 2, channel .. 'Size', LOG .. id .. ':' .. channel
+if not is_run_by(task, worker, number) then return end
+local half, field, log = REDIS_LOG_BYTES / 2, channel .. 'Size', LOG .. log_name(id, task.attempt) .. ':' .. channel
 local size = task.attempt[field] or 0
 for _, piece in ipairs(pieces) do
   local offset, bytes = piece.offset, piece.data

@@ -12,7 +12,7 @@ call('HINCRBY', WORKER .. its.name, 'beat', '1')
 call('SADD', WORKERS, its.name)
 for _, id in ipairs(has) do
   local task = load(id)
-  if task and task.phase == 'queued' then
+  if task and task.phase == 'queued' and not (task.earlier and its.queues[1]) then  -- Else it has an attempt that is over.
     leave_lane(task)
     call('LREM', RQ_QUEUE .. task.queue, '1', id)
     start(task, its, not task.persistent and 'own' or nil)

@@ -5,7 +5,7 @@ even_when_full()
 local should_claim = call('HGET', WORKER .. worker, 'left') ~= 'none'
 for _, done in ipairs(outcomes) do
   local task = load(done.id)
-  if is_run_by(task, worker) then
+  if is_run_by(task, worker, done.number) then
     local attempt = task.attempt
     attempt.outSize, attempt.errSize, attempt.logInResult = done.out_size, done.err_size, done.log_in_result or nil
     should_claim = should_claim or task.group

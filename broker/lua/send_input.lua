@@ -14,7 +14,11 @@ if task.asker and is_alive(task.asker) then
 elseif not task.stdin then
   return redis.error_reply('REFUSED task ' .. id .. (is_subagent(task) and " can't be steered: its runner takes no input"
     or ' has no open stdin; launch it with <<option:stdin>>'))
+elseif task.retries and (task.inputBytes or 0) + #data > RETRY_INPUT_BYTES then
+  return redis.error_reply('REFUSED task ' .. id .. ' keeps its input for its retries, up to '
+    .. whole(RETRY_INPUT_BYTES / MIB) .. ' MiB; put the input in a file')
 else
+  task.inputBytes = task.retries and (task.inputBytes or 0) + #data
   call('RPUSH', INPUT .. id, data)
   task.hasInput, task.stdin = true, data ~= ''
   if task.attempt then wake(task.attempt.worker, id) end

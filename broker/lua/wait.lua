@@ -41,7 +41,7 @@ for _, task in ipairs(tasks) do
     local reader = delivery and other_reader(delivery)
     if reader then being_read[#being_read + 1] = {task.id, reader} end
   end
-  if is_in_a_task and not task.attempt and not task.reason and task.parent ~= waiter
+  if is_in_a_task and (task.retries or not task.attempt) and not task.reason and task.parent ~= waiter
     and call('SADD', AWAITED .. waiter, task.id) == 1 then
     task.awaitedBy, awaited = task.awaitedBy or {}, awaited + 1
     table.insert(task.awaitedBy, waiter)

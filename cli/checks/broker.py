@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from pitasks.broker import clones, fleet, stalls, strays, tasks
 from pitasks.broker.connection import Broker, connect
+from pitasks.broker.queues import no_worker
 from pitasks.broker.safety import unsafe_reasons
 from pitasks.machine import settings
 from pitasks.machine.identity import new_token
@@ -112,7 +113,7 @@ def _launch(broker: Broker, url: str | None) -> Iterator[Finding]:
     queue = fleet.queue_name(settings.setting("on"))
     if fleet.unserved_notice(broker, queue):
         if queue != fleet.queue_name("here"):  # That one has been reported.
-            yield problem("launch", Refused(f"a task would wait, as {stalls.why_queued(broker, queue)}"))
+            yield problem("launch", Refused(f"a task would wait, as {no_worker(queue)}"))
         return
     try:
         with (

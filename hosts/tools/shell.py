@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 from pitasks.broker import tasks
+from pitasks.broker.queues import standings
 from pitasks.hosts.tools import arguments, maps
 from pitasks.hosts.tools.calls import Call, Reply, as_typed
 from pitasks.hosts.tools.logs import page_of
@@ -18,7 +19,7 @@ from pitasks.records.results import Record
 from pitasks.relay.messages import headline, result_text, task_label
 from pitasks.task import Task
 from pitasks.tasks.launch import fingerprint
-from pitasks.tasks.options import FOR_COMMANDS, Duration, Option, Port, awaits_readiness
+from pitasks.tasks.options import FOR_COMMANDS, Duration, Option, Whole, awaits_readiness
 
 _MOST_ENDED_LISTED = 15
 _MOST_LISTED = 60
@@ -32,7 +33,7 @@ def launch_options(call: Call, given: arguments.Arguments, table: dict[str, Opti
     chosen = {
         name: value
         for name, value in values.items()
-        if value not in (None, "") and (value or table[name].type not in (Duration, Port))
+        if value not in (None, "") and (value or table[name].type not in (Duration, Whole))
     }
     cwd = chosen.get("cwd", call.cwd)
     return chosen | {
@@ -106,6 +107,8 @@ def status(call: Call, given: arguments.Status) -> Reply:
         if result.status == "terminal":
             return Reply(result_text(result, "tools"), details=ids_of([task]))
         text = f"{headline(result)} {task.notice or _how_results_come(call, result)}"
+        if not task.notice and (standing := standings(call.session.broker, [task.id]).get(task.id)):
+            text = f"{text} It waits for: {standing.brief}."
         if result.state == "running":
             text = page_of(task, arguments.Logs(id=task.id, lines=_LAST_LINES), text)
         return Reply(text, details=ids_of([task]))

@@ -48,7 +48,9 @@ class Wrapper:
             if again := [os.fsdecode(name + b"=" + environment[name]) for name in _SHELLS_OWN if name in environment]:
                 before += [bubblewrap.system_program("env"), *again]
             before += [self._setsid, "--"]
-            marker = {name: value for name, value in environment.items() if name == b"PITASKS_TASK"}
+            marker = {
+                name: value for name, value in environment.items() if name in (b"PITASKS_TASK", b"PITASKS_ATTEMPT")
+            }
             nothing = os.open(os.devnull, os.O_RDONLY)
             lent.callback(os.close, nothing)
             return spawn([*map(os.fsencode, before), *argv], marker, (nothing, stdio[1], self._report))

@@ -110,11 +110,13 @@ def test_the_scripts_make_every_move_of_the_table_and_no_other(session, hand):
     ]
     killed_in_queue = [session.run("x", notify=notify) for notify in (True, False)]
     maps = [session.map("x", [1], notify=notify, after=gate) for notify in (True, False)]
-    launched = [gate, *pairs[0], *pairs[1], *killed_in_queue, *maps]
+    retried = session.run("x", retries=1)
+    launched = [gate, retried, *pairs[0], *pairs[1], *killed_in_queue, *maps]
     for step in (
         lambda: [task.kill() for task in (*pairs[0], *killed_in_queue)],
         hand.claim,
-        lambda: hand.finish(gate),
+        lambda: (hand.finish(gate), hand.finish(retried, "failed")),
+        lambda: retried.kill(),
         hand.claim,
         lambda: [hand.finish(task) for task in (*pairs[1], *(one.item(1) for one in maps))],
         lambda: session.wait(launched),
@@ -289,7 +291,7 @@ def test_a_higher_priority_starts_first_and_equals_start_in_launch_order(session
         for priority in (-1, 2, 2, 0)
     )
     order = [high, also_high, first.id, plain, low]
-    assert [place.ahead for place in queues.places(store, order).by_id.values()] == [0, 1, 2, 3, 4]
+    assert [place.ahead for place in queues.standings(store, order).values()] == [0, 1, 2, 3, 4]
     assert [state.priority for state in tasks.states(store, order)] == [2, 2, 0, 0, -1]
     for task_id in order:
         assert hand.claim() == [task_id]

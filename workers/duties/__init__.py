@@ -10,6 +10,7 @@ from pitasks.broker.connection import Broker
 from pitasks.broker.owners import close_dead_sessions
 from pitasks.broker.sessions import sweep_sessions
 from pitasks.broker.strays import cancel_strays
+from pitasks.broker.tasks import release_retries
 from pitasks.records.errors import BrokerDown, PitasksError
 from pitasks.schedules.duty import Scheduler
 from pitasks.tasks.leases import LeaseWatch
@@ -49,6 +50,7 @@ def _by_thread(broker: Broker, service: Service) -> list[list[Duty]]:
         return [quick, slow, git, [(1, AddedWorker(service))]]
     # The upkeep of the whole broker, which is no business of an added machine's.
     quick += [(1, LeaseWatch(broker).look), (1, Scheduler(broker)), (1, MachineWatch(broker, service))]
+    quick.append((1, partial(release_retries, broker)))
     slow += [(1, partial(cancel_strays, broker)), (3600, partial(sweep_sessions, broker))]
     if not options.lock:
         return [quick, slow, git]

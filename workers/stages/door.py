@@ -46,7 +46,7 @@ async def door(run: RunContext) -> AsyncIterator[None]:
             "; give Redis a password or a Unix socket, or take the network from the task"
         )
     grant = TaskGrant(run.state, _Launches(run, sandboxes), limits=msgspec.json.encode(sandboxes) * bool(sandboxes))
-    folder = str(settings.private_dir("doors", run.id))
+    folder = str(settings.private_dir("doors", run.mark))
     run.environment[b"PITASKS_URL"] = f"door://{quote(os.fsencode(folder))}".encode()
     run.reachable.append(os.path.realpath(folder))
     threads: list[threading.Thread] = []

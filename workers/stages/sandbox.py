@@ -111,7 +111,7 @@ def widen_for_program(run: RunContext, runner: Runner) -> None:
 
 def _give_scratch_folder(run: RunContext, sandbox: Sandbox, cleanup: ExitStack) -> None:
     """An agent program gets one even where its tools don't."""
-    folder = scratch.folder_of(run.id)
+    folder = scratch.folder_of(run.mark)
     folder.mkdir(0o700)
     cleanup.callback(threading.Thread(target=remove_path, args=[folder]).start)  # A cache can be large.
     run.reachable.append(str(folder))
@@ -205,8 +205,8 @@ def _cleanup(run: RunContext) -> Iterator[ExitStack]:
     """What is added to it waits for any daemons that the task keeps, since they are still in its sandbox."""
     with ExitStack() as stack:
         yield stack
-        if run.spec.keep_daemons and not run.child.left_nothing and has_processes(run.id):
-            threading.Thread(target=_close_after_daemons, args=(run.id, stack.pop_all()), daemon=True).start()
+        if run.spec.keep_daemons and not run.child.left_nothing and has_processes(run.mark):
+            threading.Thread(target=_close_after_daemons, args=(run.mark, stack.pop_all()), daemon=True).start()
 
 
 def _close_after_daemons(task_id: str, stack: ExitStack) -> None:

@@ -51,7 +51,7 @@ end
 local function unblock(task)
   move(task, 'release')
   call('SREM', BLOCKED, task.id)
-  if call('HGET', RQ_JOB .. task.id, 'status') == 'deferred' then
+  if (call('HGET', RQ_JOB .. task.id, 'status') or 'canceled') ~= 'canceled' then
     set_job_status(task, 'queued')
     enqueue(task)
   else

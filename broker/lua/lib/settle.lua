@@ -49,7 +49,7 @@ local function charge_log(task)
   for _, size in ipairs({attempt.outSize or 0, attempt.errSize or 0, attempt.orderSize or 0}) do
     bytes = bytes + math.min(size, REDIS_LOG_BYTES)
   end
-  call('RPUSH', ENDED_LOGS, task.id .. ' ' .. whole(bytes))
+  call('RPUSH', ENDED_LOGS, log_name(task.id, attempt) .. ' ' .. whole(bytes))
   local total = call('INCRBY', ENDED_LOG_BYTES, whole(bytes))
   while total > REDIS_LOG_BUDGET do
     local id, size = string.match(call('LPOP', ENDED_LOGS), '(%S+) (%d+)')
@@ -70,6 +70,7 @@ local function leave_its_place(task, reason)
   local job_status = 'canceled'
   if task.phase == 'blocked' then
     call('SREM', BLOCKED, task.id)
+    if task.earlier then call('ZREM', RETRYING, task.id) end
   elseif task.phase == 'queued' then
     strike_out(RQ_QUEUE .. task.queue, task.id)
     include('queues')
@@ -89,6 +90,11 @@ end
 
 -- Writes the outcome, the list entry and the result message together.
 local function settle(task, reason, ending)
+  if task.retries and task.phase == 'started' and OUTCOME_KIND[reason] == 'failed' and not task.stop
+    and (task.attempt.number or 1) <= task.retries then
+    include('retry')
+    return retry(task, reason, ending)
+  end
   local is_owed = task.delivers and not task.unlisted
   -- First, so that if it fails nothing has changed and the worker can try again.
   if is_owed then post(task.session, 'result-' .. task.id, task.envelope, {task = task.id, role = 'result'}) end

@@ -13,7 +13,11 @@ end
 
 local function is_subagent(task) return task.kind == 'subagent' end
 
-local function is_run_by(task, worker) return task and task.phase == 'started' and task.attempt.worker == worker end
+-- With a `number`, only in that attempt.
+local function is_run_by(task, worker, number)
+  local attempt = task and task.phase == 'started' and task.attempt
+  return attempt and attempt.worker == worker and (not number or number == (attempt.number or 1))
+end
 
 local function record_of(task)
   local attempt, null = task.attempt or task.map or {}, cjson.null
@@ -31,7 +35,9 @@ end
 -- A pair of whole values, for `decode_result`. An ending never goes through cjson, which would round its numbers.
 local function result_of(task, ending, record)
   ending = ending or call('HGET', TASK .. task.id, task.reason and 'ending' or 'progress') or 'null'
-  return '[' .. (record or record_of(task)) .. ',' .. ending .. ']'
+  record = record or record_of(task)
+  if task.earlier then record = string.sub(record, 1, -2) .. ',"attempts":' .. encode(task.earlier) .. '}' end
+  return '[' .. record .. ',' .. ending .. ']'
 end
 
 -- Returns the record, if the task is listed.
@@ -43,8 +49,10 @@ local function publish(task)
   return record
 end
 
-local function log_keys(id)
-  local log = LOG .. id
+local function log_name(id, attempt) return attempt.number and id .. ':' .. attempt.number or id end
+
+local function log_keys(name)
+  local log = LOG .. name
   return {log .. ':out:head', log .. ':out:tail', log .. ':err:head', log .. ':err:tail',
     log .. ':order:head', log .. ':order:tail'}
 end
@@ -56,8 +64,11 @@ local function start_expiry(task)
     call('PEXPIRE', MAP_ITEMS .. task.id, RETENTION_MS)
     call('PEXPIRE', MAP_ENDED .. task.id, RETENTION_MS)
   end
-  if task.attempt and task.attempt.hasLog then
-    for _, key in ipairs(log_keys(task.id)) do call('PEXPIRE', key, RETENTION_MS) end
+  for number = 1, task.earlier and #task.earlier + 1 or 1 do
+    local attempt = (task.earlier and task.earlier[number] or task).attempt
+    if attempt and attempt.hasLog then
+      for _, key in ipairs(log_keys(log_name(task.id, attempt))) do call('PEXPIRE', key, RETENTION_MS) end
+    end
   end
 end
 
