@@ -1,5 +1,6 @@
 """Starts a task's main process: in a session of its own, with no terminal, and with its launcher's settings."""
 
+import contextlib
 import errno
 import os
 import re
@@ -18,6 +19,7 @@ _ASSIGNMENT = re.compile(rb"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 # What the worker's threads may open while it has a task's limit on open files.
 _SPARE_DESCRIPTORS = 32
 _OPEN_FILES, _CORE_SIZE = "ulimit -n", "ulimit -c"
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _tag_new_processes = linux.tag_new_processes if linux.CAN_TAG else tag_files.tag_new_processes
 
 
@@ -67,8 +69,8 @@ def without_assignments(argv: list[bytes], environment: dict[bytes, bytes]) -> l
 
 
 def stop_ignoring_signals() -> None:
-    """A program that is started inherits an ignored signal, but not a handler. Popen sees to those of Python's own."""
-    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
+    """A program that is started inherits an ignored signal, but not a handler. Python's own are reset at each start."""
+    for number in signal.valid_signals().difference(_IGNORED_BY_PYTHON):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL if number == signal.SIGCHLD else lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
@@ -120,6 +122,10 @@ class Spawner:
             for name in borrowed:
                 self._steps[name]()
             _tag_new_processes(task_id)
+            if (borrowed or not self._steps) and self._own.umask == self._wanted.umask:
+                # Popen then says which step failed. Conda's Python can't ask for a session in this way.
+                with contextlib.suppress(OSError, NotImplementedError):
+                    return _spawn_quickly(program, argv, cwd, env, stdio)
             process = subprocess.Popen(
                 argv,
                 executable=program,
@@ -139,6 +145,19 @@ class Spawner:
                 resource.setrlimit(LIMITS[name], self._own.limits[name])
         process.returncode = 0  # The worker reaps it, so Popen must not.
         return process.pid
+
+
+def _spawn_quickly(
+    program: bytes, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes], stdio: tuple[int, ...]
+) -> int:
+    """In under half of Popen's time. The whole process is in `cwd` for a moment, so its threads use absolute paths."""
+    actions = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(stdio)]
+    home = os.getcwdb()
+    os.chdir(cwd)
+    try:
+        return os.posix_spawn(program, argv, env, file_actions=actions, setsid=True, setsigdef=_IGNORED_BY_PYTHON)
+    finally:
+        os.chdir(home)
 
 
 def _take(steps: dict[str, Callable[[], None]], stderr: int) -> None:
