@@ -14,8 +14,8 @@ import hiredis
 from pitasks.broker.address import REPLY_SECONDS, Address
 from pitasks.broker.migration import check_format, migrate
 from pitasks.broker.private.embedded import Embedded
-from pitasks.broker.requests import Request, command, each
-from pitasks.broker.scripts import Argument, Command
+from pitasks.broker.requests import Request, command, each, pair
+from pitasks.broker.scripts import Argument, Command, Script
 from pitasks.broker.wire import Dropped, OldFormat, Wire, check_replies, explain
 from pitasks.machine import settings
 from pitasks.machine.identity import remember_machine
@@ -24,6 +24,7 @@ from pitasks.records.errors import BrokerDown, BrokerError
 # How long a call keeps trying through an outage before it reports one.
 PATIENCE_SECONDS = 2.0
 _IDLE_WIRES = 16
+_READS = frozenset(["EXISTS", "GET", "HGET", "HGETALL", "HMGET", "HVALS", "SMEMBERS", "XRANGE", "ZRANGE"])
 T = TypeVar("T")
 
 
@@ -50,8 +51,7 @@ class Broker:
                 if self.embedded:
                     self.embedded.ensure(recheck=bool(deadline))
                 elif self.is_unchecked:
-                    self.attempt(check_format())
-                    self.is_unchecked = False
+                    return self._with_format_check(request, timeout)
                 return self.attempt(request, timeout=timeout)
             except OldFormat:
                 migrate(self.address, self.embedded.any_worker_is_running if self.embedded else None)
@@ -62,6 +62,16 @@ class Broker:
                     raise
                 time.sleep(pause)
                 pause = min(0.2, pause * 2 or 0.01)
+
+    def _with_format_check(self, request: Request[T], timeout: float) -> T:
+        """A script checks the format itself. A plain command that writes must wait for the check."""
+        if all(isinstance(words[0], Script) or words[0] in _READS for words in request.commands):
+            reply = self.attempt(pair(check_format(), request), timeout=timeout)[1]
+        else:
+            self.attempt(check_format())
+            reply = self.attempt(request, timeout=timeout)
+        self.is_unchecked = False
+        return reply
 
     def attempt(self, request: Request[T], *, timeout: float = REPLY_SECONDS) -> T:
         """One try, which starts nothing. A kept connection that proves to have been dropped doesn't count as one."""
