@@ -31,7 +31,9 @@ TARGETS = {(10_000, 0): "at most 1.25", (300, 50): "under 1", (10_000, 50): "und
 
 
 def output_of(command, **options):
-    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True, **options).stdout
+    return subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True, **options
+    ).stdout
 
 
 @contextlib.contextmanager
@@ -106,7 +108,16 @@ def main():
             for (interface, side), ours in sorted(found.items()):
                 target = TARGETS.get((files, round_trip))
                 rows.append((f"{files:,}", round_trip, interface, side, ours, theirs, ours / theirs, target))
-    columns = ("files", "round trip, ms", "from", "broker beside", "pitasks, ms", "rsync and ssh, ms", "ratio", "target")
+    columns = (
+        "files",
+        "round trip, ms",
+        "from",
+        "broker beside",
+        "pitasks, ms",
+        "rsync and ssh, ms",
+        "ratio",
+        "target",
+    )
     print_table(columns, rows)
 
 

@@ -26,6 +26,8 @@ def main(seed, tasks):
     print(f"seed {seed}: {len(evidence.accepted)} tasks accepted, {len(evidence.runs)} started, ", end="")
     print(f"{len(evidence.placed)} results placed, in {time.monotonic() - began:.0f} s")
     print("outcomes:", ", ".join(f"{count} {state}" for state, count in outcomes.most_common()))
+    items = Counter(item.state for its in evidence.items.values() for item in its)
+    print(f"{len(evidence.items)} were maps, with items:", ", ".join(f"{n} {it}" for it, n in items.most_common()))
     for fault in FAULTS:
         print(f"{run.dealt[fault.__doc__]:6}  {fault.__doc__}")
     print(f"{run.proxy.replies_lost:6}  replies lost after Redis had run the request")

@@ -12,10 +12,12 @@ from pathlib import Path
 import pitasks
 from pitasks.broker import tasks
 from pitasks.records.errors import BrokerDown
-from tests.chaos.evidence import MARKER, note, notes
+from tests.chaos.evidence import MARKER, MAX_FAILS, note, notes
 
 CLIENTS = 4
 _AT_ONCE = 12
+# Its turn among the clients goes round.
+_MAP_EVERY = 17
 _BEHAVIOURS = {
     "": 70,
     "sleep 0.05": 14,
@@ -71,7 +73,8 @@ class Client:
     def _launch(self, number):
         command, options = task_for(self._folder, self._seed, number)
         self._note("trying", number=number)
-        task = persist(lambda: self._session.run(command, key=str(number), **options))
+        launch = self._session.map if "shards" in options else self._session.run
+        task = persist(lambda: launch(command, key=str(number), **options))
         incarnation = self._me["incarnation"]
         if number in self._tried:
             incarnation = persist(task.details).state.incarnation
@@ -108,6 +111,8 @@ class Client:
 def task_for(folder, seed, number):
     """The command and options of a task. They depend on the seed alone."""
     chance = random.Random(f"{seed} task {number}")
+    if number % _MAP_EVERY == _MAP_EVERY - 1:
+        return _map_for(folder, chance)
     [behaviour] = chance.choices(list(_BEHAVIOURS), list(_BEHAVIOURS.values()))
     # Some of the owner's tasks outlive its death, and their results must stay out of its next incarnation.
     is_detached = number % (10 * CLIENTS) == CLIENTS - 1
@@ -119,6 +124,17 @@ def task_for(folder, seed, number):
         echo {number}; echo {number} {code} >> ends; exit {code}"""
     limit = {"timeout": 0.3} if behaviour.endswith("wait") else {}
     return command, {"on": "default", "cwd": "/", "detach": is_detached, "env": {MARKER: str(folder)}, **limit}
+
+
+def _map_for(folder, chance):
+    """Every fourth item fails."""
+    command = f"""cd {shlex.quote(str(folder))}
+        echo $PITASKS_TASK >> item-runs
+        sleep {chance.choice([0, 0.05, 0.3])}
+        echo {{}}; exit $(({{}} % 4 == 0))"""
+    choices = {"shards": [3, 8, 20], "jobs": [None, 2, 5], "max_fails": [None, MAX_FAILS]}
+    pace = {name: chance.choice(values) for name, values in choices.items()}
+    return command, {"on": "default", "cwd": "/", "env": {MARKER: str(folder)}, **pace}
 
 
 def persist(step):

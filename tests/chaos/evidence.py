@@ -13,9 +13,11 @@ import psutil
 
 from pitasks.broker import keys, tasks
 from pitasks.broker.requests import batches, command, each
+from pitasks.tasks.items import in_order
 from tests.parts import is_gone
 
 MARKER = "CHAOS_RUN"
+MAX_FAILS = 3
 # Each belongs to the broker as a whole, and has a bounded size.
 SHARED_KEYS = {keys.FORMAT, keys.SEQUENCE, keys.ENDED_LOGS, keys.ENDED_LOG_BYTES, keys.RQ_QUEUES, keys.QUEUES}
 
@@ -62,6 +64,9 @@ class Evidence:
     runs: list
     ends: list
     results: dict
+    # Each map's items' results, and the id that each item wrote when it started.
+    items: dict
+    item_runs: list
     processes: list
     keys: list
 
@@ -74,7 +79,9 @@ class Evidence:
         ids = [one["task"] for one in accepted]
         results = {task: found and found.result for task, found in zip(ids, tasks.look(broker, ids), strict=True)}
         runs, ends = ([tuple(line.split()) for line in lines(folder / name)] for name in ("runs", "ends"))
-        return cls(wanted, accepted, placed, opened, runs, ends, results, processes=[], keys=[])
+        items = {task: list(in_order(broker, task)) for task, result in results.items() if result and result.item_count}
+        item_runs = lines(folder / "item-runs")
+        return cls(wanted, accepted, placed, opened, runs, ends, results, items, item_runs, processes=[], keys=[])
 
     def findings(self):
         """For each promise, the cases that break it."""
@@ -85,6 +92,8 @@ class Evidence:
             ],
             "no command run twice": repeated(number for number, *_ in self.runs),
             "no outcome that the task's own record contradicts": self._untrue(),
+            "no item run twice": repeated(self.item_runs),
+            "no map whose counts or items are untrue": [id for id in self.items if not self._is_true_map(id)],
             "no result placed twice": repeated(one["task"] for one in self.placed),
             "no result placed in the wrong session": self._misplaced(),
             "no result missing from a session that lived on": self._unplaced(),
@@ -101,12 +110,29 @@ class Evidence:
             if not (result := self.results[task]) or not result.outcome:
                 continue
             is_true = placed_as.get(task, result.state) == result.state
-            if result.state in ("completed", "failed"):
+            if result.state in ("completed", "failed") and task not in self.items:
                 is_true &= task in ran and (str(result.exit_code), result.output) == (ends.get(number), f"{number}\n")
                 is_true &= result.ok == (result.exit_code == 0)
             if not is_true:
                 untrue.append(task)
         return untrue
+
+    def _is_true_map(self, id):
+        result, items, ran = self.results[id], self.items[id], set(self.item_runs)
+        if not (result and result.outcome):
+            return True  # Another check names it.
+        states = Counter(item.state for item in items)
+        for number, item in enumerate(items, 1):
+            wanted = (int(number % 4 == 0), f"{number}\n", True)
+            if item.state in ("completed", "failed") and (item.exit_code, item.output, item.id in ran) != wanted:
+                return False
+        tally = result.items
+        if states["queued"] or states["running"] or tally.completed != states["completed"]:
+            return False
+        is_cut_short = tally.failed >= MAX_FAILS
+        has_all = tally.failed == states["failed"] + states["lost"] == tally.total - tally.completed
+        is_judged_right = result.ok == (tally.completed == tally.total)
+        return result.state == "cancelled" or (is_judged_right and (has_all or is_cut_short))
 
     def _misplaced(self):
         # A task that never started wrote nothing, so there its launcher's word stands.

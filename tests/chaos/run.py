@@ -13,7 +13,7 @@ import psutil
 from pitasks.broker import fleet, keys, sessions
 from pitasks.records.errors import BrokerDown
 from tests.chaos.client import CLIENTS
-from tests.chaos.evidence import Evidence, keys_left, processes_left
+from tests.chaos.evidence import Evidence, keys_left, lines, processes_left
 from tests.faults.helpers import ROOT, installed_server, machine
 from tests.faults.proxy import Proxy
 from tests.parts import BIN, Server
@@ -145,7 +145,8 @@ class Run:
         (self.folder / "allowed.draft").replace(self.folder / "allowed")
 
     def _progress(self):
-        return int(self.server.call("GET", keys.SEQUENCE) or 0)
+        """Launches, near enough: a map's items have numbers too."""
+        return int(self.server.call("GET", keys.SEQUENCE) or 0) - len(lines(self.folder / "item-runs"))
 
     def _until(self, condition, patience=_STALL_SECONDS):
         """Keeps everyone running meanwhile. Patience runs out only while no task starts."""

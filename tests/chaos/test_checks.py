@@ -21,7 +21,11 @@ def broken(evidence):
 
 
 def completed(evidence):
-    return next(result for result in evidence.results.values() if result.ok)
+    return next(result for result in evidence.results.values() if result.ok and not result.items)
+
+
+def first_map(evidence):
+    return next(iter(evidence.items))
 
 
 SPOILS = [
@@ -31,6 +35,9 @@ SPOILS = [
     ("no command run twice", lambda it: it.runs.append(it.runs[0])),
     ("no outcome that the task's own record contradicts", lambda it: it.ends.clear()),
     ("no outcome that the task's own record contradicts", lambda it: setattr(completed(it), "output", "another's\n")),
+    ("no item run twice", lambda it: it.item_runs.append(it.item_runs[0])),
+    ("no map whose counts or items are untrue", lambda it: it.item_runs.clear()),
+    ("no map whose counts or items are untrue", lambda it: setattr(it.results[first_map(it)].items, "completed", 99)),
     ("no result placed twice", lambda it: it.placed.append(it.placed[0])),
     ("no result placed in the wrong session", lambda it: it.placed[0].update(session="another")),
     ("no result placed in the wrong session", lambda it: it.placed[0].update(incarnation="a later one")),
