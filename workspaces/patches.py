@@ -45,7 +45,7 @@ def _find(broker: Broker, task_id: str) -> tuple[Iterator[bytes], bool]:
     """The patch, and whether it is exact."""
     result, state, _ = tasks.look_at(broker, task_id)
     if not state.has_workspace:
-        raise BadInput(f"task {task_id} has no patch: it was launched without --workspace")
+        raise BadInput(f"task {task_id} has no patch: it was launched without <<option:workspace>>")
     if not result.outcome:
         raise Refused(f"task {task_id} is still {result.state}; its patch comes when it ends: pitasks wait {task_id}")
     if result.started_at is None:

@@ -11,23 +11,10 @@ from pitasks.hosts.tools.calls import Call, NeedsConfirmation, Reply
 from pitasks.hosts.tools.times import read_times
 from pitasks.records.errors import PitasksError, SessionEnded
 from pitasks.records.text import one_line
-from pitasks.tasks.options import FOR_COMMANDS, FOR_SUBAGENTS
+from pitasks.tasks.terms import FOR_MODELS
 
 # Keeps the whole table under 2,000 tokens, however many agents a project defines.
 _AGENT_LIST_CHARACTERS = 400
-# How errors are worded for a model, which would find itself in another session if it used the command line.
-TERMS = {
-    **{f"option:{name}": f"`{name}`" for name, option in (FOR_COMMANDS | FOR_SUBAGENTS).items() if option.models},
-    **{f"option:{name}": f"`{name}`" for name in ("shards", "jobs", "max_fails")},
-    "option:no_notify": "`notify: false`",
-    "action:force": "ask the user",
-    "action:give a command": "give one",
-    "action:list all tasks": "bg_status",
-    "action:list peers": "peer_list",
-    "action:list schedules": "the list action",
-    "action:list tasks": "bg_status",
-    "action:trust": "ask the user to read it and run `pitasks trust`",
-}
 # For hosts that show a model a server's tools only once it looks for them.
 INSTRUCTIONS = (
     "Background tasks: bg_run starts a slow command (build, tests, server) and returns at once, subagent delegates to "
@@ -100,7 +87,7 @@ def failure(error: Exception) -> Reply:
     if not isinstance(error, PitasksError | OSError | UnicodeError):
         log.error("a tool call failed", exc_info=error)
     advice = " Tell the user: this conversation was opened again elsewhere." * isinstance(error, SessionEnded)
-    message = error.worded(TERMS) if isinstance(error, PitasksError) else str(error)
+    message = error.worded(FOR_MODELS) if isinstance(error, PitasksError) else str(error)
     return Reply(f"Error: {one_line(message or repr(error), 1500).rstrip('.')}.{advice}", True)
 
 

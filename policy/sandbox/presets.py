@@ -19,11 +19,11 @@ _AGENT_SETTINGS = (".claude", ".codex", ".pi")
 
 
 def preset(name: str | None, network: bool, cwd: str, *, is_subagent: bool) -> Sandbox | None:
-    wider = [] if network else ["without --no-network"]
+    wider = [] if network else ["without <<option:no_network>>"]
     if name is None:
         return None if network else Sandbox(writable=("/",), remedy=_remedy(wider))
     if name == "read-only":
-        return Sandbox(network=network, scratch=True, remedy=_remedy(["with --sandbox workspace", *wider]))
+        return Sandbox(network=network, scratch=True, remedy=_remedy(["with <<option:sandbox>> workspace", *wider]))
     if name != "workspace":
         raise BadInput(f"there is no sandbox {name[:40]!r}", "give read-only or workspace as <<option:sandbox>>")
     project = Path(cwd) if cwd.startswith("~") else project_root(cwd)
@@ -36,7 +36,7 @@ def preset(name: str | None, network: bool, cwd: str, *, is_subagent: bool) -> S
         read_only=(*git_settings(repositories), *agents),
         network=network,
         scratch=True,
-        remedy=_remedy(["without --sandbox", *wider]),
+        remedy=_remedy(["without <<option:sandbox>>", *wider]),
     )
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from pitasks.broker.stored import read_spec
 from pitasks.workers.run_context import RunContext, stage
-from pitasks.workspaces.setup import includes
+from pitasks.workspaces.setup import includes, left_behind
+from pitasks.workspaces.git import some_paths
 from pitasks.workspaces.setup.plan import Includes, Setup
 
 
@@ -35,3 +36,13 @@ async def lay_includes(run: RunContext) -> AsyncIterator[None]:
         yield
     finally:
         await asyncio.to_thread(includes.take_away, included, root)
+
+
+@stage(when=lambda run: run.spec.workspace and not run.spec.agent)
+async def note_left_behind(run: RunContext) -> AsyncIterator[None]:
+    yield
+    if not (ignored := run.copy.record.snapshot.skipped) or run.stopped or not run.child.has_started:
+        return
+    if run.child.status or left_behind.has_skipped_something(run.log.excerpt()[0]):
+        if missing := left_behind.missing(ignored, run.copy.path):
+            run.notes.append(f"its copy lacks the ignored {some_paths(missing)}, which <<option:include>> brings")

@@ -1,0 +1,27 @@
+"""Tests that need an ignored file may just be skipped without it, so a result says which the copy lacks."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+# What tools make for themselves, which no test needs from the launcher.
+_MADE_BY_TOOLS = re.compile(
+    r"(?x) __pycache__ | \..*cache.* | node_modules | \.?venv.* | \.(tox|nox|hypothesis|nyc_output|next|turbo|gradle|direnv)"
+    r"| \.(idea|vscode|claude|codex|pi|DS_Store|eggs|coverage.*) | _?build | dist | target | htmlcov | coverage(\.xml)?"
+    r"| .*\.(py[co]|[oad]|l[oa]|egg-info|log|sw[op]|orig|bak|tmp|tsbuildinfo|gc(da|no)) | .*~"
+    r"| package-lock\.json | yarn\.lock | pnpm-lock\.yaml"
+)
+_SIGNS_OF_SKIPPING = re.compile(r"(?i)(?<!\b0 )\b(skip(ped|ping|s)?|pending)\b(?![:=]? ?0\b)")
+
+
+def has_skipped_something(output: str) -> bool:
+    return bool(_SIGNS_OF_SKIPPING.search(output))
+
+
+def missing(ignored: Iterable[bytes], root: Path) -> list[str]:
+    """Those of the launcher's ignored paths that might matter, and that the task has not made for itself."""
+    paths = map(os.fsdecode, ignored)
+    return [
+        path for path in paths if not _MADE_BY_TOOLS.fullmatch(Path(path).name) and not os.path.lexists(root / path)
+    ]
