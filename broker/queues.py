@@ -60,7 +60,7 @@ class _Cause(NamedTuple):
 
 ANY_MOMENT = _Cause("its turn", "a worker should take it at any moment")
 _SUSPENDED = _Cause("rq resume", "RQ is suspended; run `rq resume` on this broker")
-_AFTER = Standing("--after", "a task that --after names has not finished; see `pitasks ps`")
+_AFTER = Standing("--after", "a task that it is to start after has not finished")
 
 
 @open_to("tasks", ids="task_or_nothing")

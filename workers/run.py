@@ -21,7 +21,7 @@ from pitasks.workers.stages.given_input import given_input
 from pitasks.workers.stages.guard import guard
 from pitasks.workers.stages.host_shell import host_shell
 from pitasks.workers.stages.idle_limit import idle_limit
-from pitasks.workers.stages.includes import fetch_includes, lay_includes
+from pitasks.workers.stages.includes import fetch_includes, lay_includes, note_left_behind
 from pitasks.workers.stages.item import item
 from pitasks.workers.stages.launcher_context import launcher_context, note_stricter
 from pitasks.workers.stages.memory_limit import memory_limit
@@ -48,6 +48,7 @@ STAGES = (
     fetch_includes,
     workspace,
     lay_includes,
+    note_left_behind,
     guard,
     launcher_context,
     note_stricter,
@@ -98,7 +99,7 @@ async def execute(run: RunContext) -> Finished:
         run.notes.append(f"pitasks failed while ending it: {error!r}")
     run.has_ended = True
     run.log.listeners.clear()  # They refer back to the run, which would then wait for the garbage collector.
-    ending.note = one_line("; ".join(run.notes), 1000) if run.notes else None
+    ending.note = one_line(run.worded("; ".join(run.notes)), 1000) if run.notes else None
     sizes = run.log.size("out"), run.log.size("err")
     is_in_result = not run.state.retries and run.log.is_all_in(ending.output)
     return Finished(run.id, reason, msgspec.Raw(_encode(ending)), *sizes, is_in_result, run.attempt)

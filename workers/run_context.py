@@ -14,8 +14,9 @@ from pitasks.broker.working import Assigned
 from pitasks.machine.helpers import Helpers
 from pitasks.machine.spawn import MissingDirectory, Spawner
 from pitasks.records.attempts import run_id
-from pitasks.records.errors import PitasksError
+from pitasks.records.errors import PitasksError, in_terms
 from pitasks.records.sandbox import Sandbox
+from pitasks.tasks import terms
 from pitasks.workers.child import Child
 from pitasks.workers.driver import Driver
 from pitasks.workers.eager import Change
@@ -86,15 +87,20 @@ class RunContext:
     def fail_to_start(self, error: Exception) -> Stop:
         """Returns how the task ends. An earlier stop stands."""
         if isinstance(error, MissingDirectory):
-            cause = f"directory {os.fsdecode(self.cwd)}: {error.strerror}; give --cwd, or --workspace to bring a copy"
+            fix = self.worded("give <<option:cwd>>, or <<option:workspace>> to bring a copy")
+            cause = f"directory {os.fsdecode(self.cwd)}: {error.strerror}; {fix}"
         elif isinstance(error, OSError) and self.argv:
             cause = f"{os.fsdecode(self.argv[0])}: {error.strerror}"
         else:
-            cause = str(error)
+            cause = error.worded(terms.of_launcher(self.state)) if isinstance(error, PitasksError) else str(error)
             if not isinstance(error, PitasksError | OSError):
                 log.error("task %s could not start", self.id, exc_info=error)
         self.stopped = self.stopped or Stop("failed", why=f"can't start on {self.worker.plan.host}: {cause}")
         return self.stopped
+
+    def worded(self, text: str) -> str:
+        """With each option named as its launcher knows it: a flag, or a tool's argument."""
+        return in_terms(text, terms.of_launcher(self.state))
 
     def receive_input(self, data: bytes) -> None:
         self.inputs_had += 1

@@ -25,7 +25,7 @@ async def stop_processes(run: RunContext) -> None:
         child.let_go()
     leftovers = [name for process, name in target.signalled.items() if process not in target.wrappers]
     if leftovers and not run.stopped:
-        advice = " (--keep-daemons leaves them running)" * (not run.state.subagent)
+        advice = " (<<option:keep_daemons>> leaves them running)" * (not run.state.subagent)
         run.notes.append(f"stopped leftover processes: {some_of(leftovers, 8)}" + advice)
     if target.survivors:
         run.notes.append(f"these processes could not be stopped: {some_of(target.survivors, 8)}")

@@ -25,7 +25,7 @@ end
 
 if task.delivers and session.state and session.state ~= 'open' then
   return redis.error_reply('ENDED session ' .. session.id
-    .. ' is closed, so no result could reach it; use another session, or --no-notify')
+    .. ' is closed, so no result could reach it; use another session, or <<option:no_notify>>')
 end
 
 local parent = task.parent and load(task.parent)

@@ -31,7 +31,9 @@ def check_start(plan: Plan, cwd: bytes, environment: Environment) -> None:
         raise MissingDirectory(error.errno, error.strerror) from None
     path = os.fsdecode(environment.get(b"PATH", os.defpath))
     if plan.runner != "command" and not shutil.which(plan.runner, path=path):
-        raise Refused(f"`{plan.runner}` is not on the task's PATH; install it there, or choose another with <<option:runner>>")
+        raise Refused(
+            f"`{plan.runner}` is not on the task's PATH; install it there, or choose another with <<option:runner>>"
+        )
 
 
 def mark_as_child(environment: Environment, plan: Plan, session: str) -> None:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pitasks.broker.stored import read_spec
 from pitasks.workers.run_context import RunContext, stage
-from pitasks.workspaces.setup import includes, left_behind
 from pitasks.workspaces.git import some_paths
+from pitasks.workspaces.setup import includes, left_behind
 from pitasks.workspaces.setup.plan import Includes, Setup
 
 

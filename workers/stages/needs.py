@@ -12,7 +12,7 @@ _ORDER = b"CUDA_DEVICE_ORDER"
 @stage(when=lambda run: run.state.needs)
 def needs(run: RunContext) -> None:
     if not run.worker.plan.queues:
-        raise Refused("a stock RQ worker can't set aside what --needs asks for", "use `pitasks-worker`")
+        raise Refused("a stock RQ worker can't set aside what <<option:needs>> asks for", "use `pitasks-worker`")
     if gpus := run.state.attempt and run.state.attempt.gpus:
         run.environment[VISIBLE_GPUS.encode()] = ",".join(gpus).encode()
         # By default CUDA numbers the fastest first, and nvidia-smi by their place on the bus.

@@ -55,7 +55,7 @@ async def run_aside(
         for stage in (host_shell, enter_sandbox):
             if stage.applies(side) and (manager := stage.begin(side)):
                 await entered.enter_async_context(manager)
-        spawn = partial(side.spawner.spawn, run.id, side.argv, cwd, side.environment)
+        spawn = partial(side.spawner.spawn, run.mark, side.argv, cwd, side.environment)
         child.start(spawn, on_output, split=False, stdin=False)
         child.watch_for_exit()
         while child.status is None and not run.stopped:
