@@ -50,7 +50,7 @@ def test_full_slots_a_prerequisite_a_drain_and_a_frozen_worker_are_named(start_w
     queued, blocked = session.run("true"), session.run("true", after=running)
     waiting = start("wait")
     until_said(f"{queued.id} is held up: every slot", waiting)
-    until_said(f"{blocked.id} is held up: a task that --after names", waiting)
+    until_said(f"{blocked.id} is held up: a task that it is to start after", waiting)
     worker.process.terminate()
     until(lambda: fleet.list_workers(session.broker)[0].draining)
     worker.freeze()

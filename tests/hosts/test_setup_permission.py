@@ -61,10 +61,9 @@ def test_a_set_up_that_is_refused_is_left_out_and_a_yes_is_asked_for_once(use, s
     declined = use(Rules("ask"), circumstances={"can_ask": True, "allows_setup": False})
     assert f"{lacking}the user said no" in declined and "No such file" in declined
 
-    assert "No such file" not in use(Rules("ask"), circumstances={"can_ask": True, "allows_setup": True})
-    assert "No such file" not in use(
-        Rules("ask"), circumstances={"can_ask": True}, fresh=True, command="ls node_modules"
-    )
+    made = {"command": "ls node_modules", "fresh": True}
+    assert "exit code 0" in use(Rules("ask"), circumstances={"can_ask": True, "allows_setup": True}, **made)
+    assert "exit code 0" in use(Rules("ask"), circumstances={"can_ask": True}, **made)
     assert "rules forbid it" in use(Rules("deny"), fresh=True, command="true")
 
 

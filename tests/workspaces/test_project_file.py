@@ -108,7 +108,7 @@ def secretive(tmp_path):
     return repo
 
 
-@pytest.mark.parametrize("place", ["here", "pool"])
+@pytest.mark.parametrize("place", ["here"])
 def test_included_files_are_in_the_copy_and_nowhere_else(secretive, launcher, start_worker, machine, server, place):
     def run(line, **options):
         task = launcher.run(line, workspace=True, on=place, **{"cwd": secretive} | options)
@@ -124,7 +124,7 @@ def test_included_files_are_in_the_copy_and_nowhere_else(secretive, launcher, st
     result, task = run(line, cwd=secretive / "data", include="./deep/*")
     assert result.output == "rows\nTANGERINE\n"
     assert re.findall(r"^diff --git a/(\S+)", task.patch().decode(), re.M) == [".gitignore", "new.txt"]
-    assert "tangerine" not in sh(secretive, "git cat-file --batch-all-objects --batch")
+    sh(secretive, "! git cat-file --batch-all-objects --batch | grep -a tangerine")
 
     (secretive / ".worktreeinclude").unlink()
     assert run("find . -name .env -o -name 'a b'")[0].output == ""

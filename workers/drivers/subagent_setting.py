@@ -31,9 +31,8 @@ def check_start(plan: Plan, cwd: bytes, environment: Environment) -> None:
         raise MissingDirectory(error.errno, error.strerror) from None
     path = os.fsdecode(environment.get(b"PATH", os.defpath))
     if plan.runner != "command" and not shutil.which(plan.runner, path=path):
-        raise Refused(
-            f"`{plan.runner}` is not on the task's PATH; install it there, or choose another with <<option:runner>>"
-        )
+        fix = "install it there, or choose another with <<option:runner>>"
+        raise Refused(f"`{plan.runner}` is not on the task's PATH", fix)
 
 
 def mark_as_child(environment: Environment, plan: Plan, session: str) -> None:

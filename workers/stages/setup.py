@@ -69,6 +69,8 @@ class _SetUp:
             if caveats is not None:
                 made[installation.folder] = caveats
                 run.notes += caveats
+            elif installation in self._on_path:
+                self._on_path.remove(installation)
         self._activate()
         if (step := self._setup.projects_step) and not run.stopped and await self._run_projects_command(step):
             for installation in self._setup.installations:  # What that has installed is meant to be there.

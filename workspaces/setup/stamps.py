@@ -95,9 +95,10 @@ def _matches(root: Path, pattern: str) -> Iterable[str]:
     """A folder stands for all that is in it."""
     patterns = (pattern.strip("/"), f"{pattern.strip('/')}/**")
     found = {path for one in patterns for path in glob.glob(one, root_dir=root, recursive=True, include_hidden=True)}
-    if not found:  # Otherwise a misspelling would keep `setup` from ever running again.
+    if not (files := sorted(path for path in found if (root / path).is_file())):
+        # Otherwise a misspelling would keep `setup` from ever running again.
         raise PitasksError(f"{pattern!r}, in the `setup_inputs` of {NAME}, matches no file of the copy; correct it")
-    return sorted(path for path in found if (root / path).is_file())
+    return files
 
 
 def _hash(path: Path) -> bytes:
