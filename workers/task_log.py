@@ -37,6 +37,8 @@ class TaskLog:
             self._turn_to("err")
         self._writer("err").write(data)
         self.lines_aside += data.count(b"\n")
+        for listener in self.listeners:
+            listener(data)
 
     def _turn_to(self, channel: Channel) -> None:
         self._last_channel = channel

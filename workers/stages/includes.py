@@ -43,6 +43,6 @@ async def note_left_behind(run: RunContext) -> AsyncIterator[None]:
     yield
     if not (ignored := run.copy.record.snapshot.skipped) or run.stopped or not run.child.has_started:
         return
-    if run.child.status or left_behind.has_skipped_something(run.log.excerpt()[0]):
-        if missing := left_behind.missing(ignored, run.copy.path):
-            run.notes.append(f"its copy lacks the ignored {some_paths(missing)}, which <<option:include>> brings")
+    is_doubtful = run.child.status or left_behind.has_skipped_something(run.log.excerpt()[0])
+    if is_doubtful and (missing := left_behind.missing(ignored, run.copy.path)):
+        run.notes.append(f"its copy lacks the ignored {some_paths(missing)}, which <<option:include>> brings")

@@ -7,6 +7,7 @@ import tempfile
 import threading
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -175,7 +176,8 @@ def _caveats(installation: Installation, root: Path, left_out: list[str]) -> lis
 
 def _cause(ended: Exit) -> str:
     lines = [line for line in ended.last_lines if line.strip()]
-    telling = next(filter(_TELLS_THE_CAUSE.search, lines), lines[-1] if lines else "")
+    first = next((at for at, line in enumerate(lines) if _TELLS_THE_CAUSE.search(line)), len(lines) - 1)
+    telling = " ".join([*lines[first : first + 1], *takewhile(lambda line: line[0].isspace(), lines[first + 1 :])])
     status = f"exit {ended.status}" if ended.status > 0 else f"signal {-ended.status}"
     return f"{one_line(telling, 200)} ({status})" if telling else status
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 # What tools make for themselves, which no test needs from the launcher.
 _MADE_BY_TOOLS = re.compile(
-    r"(?x) __pycache__ | \..*cache.* | node_modules | \.?venv.* | \.(tox|nox|hypothesis|nyc_output|next|turbo|gradle|direnv)"
-    r"| \.(idea|vscode|claude|codex|pi|DS_Store|eggs|coverage.*) | _?build | dist | target | htmlcov | coverage(\.xml)?"
+    r"(?x) __pycache__ | \..*cache.* | node_modules | \.?venv.* | \.(tox|nox|hypothesis|nyc_output|next|turbo|gradle)"
+    r"| \.(direnv|idea|vscode|claude|codex|pi|DS_Store|eggs|coverage.*) | _?build | dist | target | coverage(\.xml)?"
     r"| .*\.(py[co]|[oad]|l[oa]|egg-info|log|sw[op]|orig|bak|tmp|tsbuildinfo|gc(da|no)) | .*~"
-    r"| package-lock\.json | yarn\.lock | pnpm-lock\.yaml"
+    r"| package-lock\.json | yarn\.lock | pnpm-lock\.yaml | htmlcov"
 )
 _SIGNS_OF_SKIPPING = re.compile(r"(?i)(?<!\b0 )\b(skip(ped|ping|s)?|pending)\b(?![:=]? ?0\b)")
 
