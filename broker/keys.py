@@ -24,7 +24,7 @@ ENDED_LOG_BYTES = "pitasks:ended-log-bytes"  # counter: their sum
 # Maps. A map is a task, and so is each of its items from when it is queued.
 MAPS = "pitasks:maps"  # set: those that are under way
 MAP_ITEMS = "pitasks:map-items:"  # id; string: each item's text, and a NUL after it
-MAP_ENDED = "pitasks:map-ended:"  # id; list: "number reason has-output" for each item, as they ended
+MAP_ENDED = "pitasks:map-ended:"  # id; list: "number reason where-its-output-is" for each item, as they ended
 GROUP = "pitasks:group:"  # id; set: its items that are queued or running
 
 # Queues. RQ's list of each has the same tasks, but the order in which they start is kept here.

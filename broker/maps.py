@@ -1,14 +1,17 @@
 """Maps in the broker: their items' text, and the items that have ended. See lua/lib/maps.lua."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple, cast
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import msgspec
 
 from pitasks.broker import keys
 from pitasks.broker.connection import Broker
-from pitasks.broker.requests import Request, command
+from pitasks.broker.requests import Request, command, each
 from pitasks.records.errors import UnknownTask
 from pitasks.records.items import spelt, unspelt
+from pitasks.records.results import Ending
 from pitasks.records.states import Reason
 
 # Until the launch makes it last.
@@ -19,7 +22,8 @@ _PAGE = 2000
 class Ended(NamedTuple):
     number: int
     reason: Reason
-    has_output: bool
+    # Where all of its output is.
+    output: Literal["none", "result", "log"]
 
 
 def item_id(map_id: str, number: int) -> str:
@@ -50,8 +54,14 @@ def items_of(broker: Broker, map_id: str) -> list[bytes]:
 def ended_pages(broker: Broker, map_id: str, start: int = 0) -> Iterator[list[Ended]]:
     """Its items in the order in which they ended, after the first `start`."""
     while entries := broker.run(command(list[str], "LRANGE", keys.MAP_ENDED + map_id, start, start + _PAGE - 1)):
-        fields = map(str.split, entries)
-        yield [Ended(int(number), cast(Reason, reason), has_output == "1") for number, reason, has_output in fields]
+        yield msgspec.convert([entry.split() for entry in entries], list[Ended], strict=False)
         if len(entries) < _PAGE:
             return
         start += _PAGE
+
+
+def short_outputs(broker: Broker, map_id: str, numbers: Sequence[int]) -> dict[int, bytes]:
+    """Of items whose output is all in their results. This spares Redis and the reader the rest of each."""
+    asked = each(command(Ending | None, "HGET", keys.TASK + item_id(map_id, number), "ending") for number in numbers)
+    endings = broker.run(asked) if numbers else []
+    return {number: ending.output.encode() for number, ending in zip(numbers, endings, strict=True) if ending}

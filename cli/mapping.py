@@ -67,14 +67,12 @@ def _stay_with(start: Callable[[], Task], *, json: bool) -> int:
 def _pass_output_on(task: Task, stopper: StopOnSignal) -> bool:
     """False if a program that reads our stdout did not get all of the items'."""
     broker, line, is_whole = task.session.broker, _ProgressLine(), True
-    rounds = items.rounds(
-        broker, tasks.look_at(broker, task.id), goes_on=lambda now: not now.state.ready, only_with_output=True
-    )
+    rounds = items.rounds(broker, tasks.look_at(broker, task.id), items.outputs, lambda now: not now.state.ready)
     try:
         for whole, ended in rounds:
-            for item in ended:
+            for number, output in ended:
                 line.clear()
-                is_whole &= _write(f"{task.id}.{item.state.item}", logs.ended_chunks(broker, item))
+                is_whole &= _write(f"{task.id}.{number}", logs.item_chunks(broker, output, is_patient=True))
             sys.stdout.flush()
             line.draw(whole.result.items)
     except BrokenPipeError:  # As in `| head`.

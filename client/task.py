@@ -199,8 +199,8 @@ class Map(Task):
         """Each item's result as it ends, until the map has. `async for` works too. This only looks."""
 
         def results(stop: threading.Event) -> Iterator[Result]:
-            broker = self.session.broker
-            for _, ended in items.rounds(broker, tasks.look_at(broker, self.id), goes_on=lambda _: not stop.is_set()):
+            broker, details = self.session.broker, tasks.look_at(self.session.broker, self.id)
+            for _, ended in items.rounds(broker, details, items.looks, lambda _: not stop.is_set()):
                 yield from (item.result for item in ended)
 
         return Stream(results)

@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 from pitasks.broker import maps, tasks
 from pitasks.broker.connection import Broker
+from pitasks.broker.maps import Ended
 from pitasks.broker.requests import batches
 from pitasks.broker.sessions import Caller
 from pitasks.broker.tasks import Details
@@ -14,19 +15,21 @@ from pitasks.records.items import spelt
 from pitasks.records.results import Head, Outcome, Result
 from pitasks.relay.waiting import Waiting
 
+T = TypeVar("T")
 # Items that end in quick succession come several to a round trip.
 _GATHER_SECONDS = 0.04
 
 
-class Round(NamedTuple):
-    map: Details
-    ended: list[Details]
-
-
 def rounds(
-    broker: Broker, details: Details, *, goes_on: Callable[[Details], bool], only_with_output: bool = False
-) -> Iterator[Round]:
-    """The items that have ended, and then more as they do, while the map has not ended and `goes_on` holds of it."""
+    broker: Broker,
+    details: Details,
+    read: Callable[[Broker, str, list[Ended]], list[T]],
+    goes_on: Callable[[Details], bool],
+) -> Iterator[tuple[Details, list[T]]]:
+    """The map as it stands, with what `read` makes of the items that have ended since the last round.
+
+    There are more until the map has ended, or `goes_on` no longer holds of it. Once it waits, it sits out any outage.
+    """
     map_id, seen, is_following = details.state.id, 0, False
     with Waiting(broker, Caller(details.state.session), [map_id], "follow") as waiting:
         while True:
@@ -34,12 +37,11 @@ def rounds(
                 # Asked first, so that no item can end between this and the last look.
                 is_last = details.result.outcome or not goes_on(details)
                 for page in maps.ended_pages(broker, map_id, seen):
-                    ids = [maps.item_id(map_id, one.number) for one in page if one.has_output or not only_with_output]
-                    found, seen = tasks.look(broker, ids), seen + len(page)
-                    yield Round(details, list(filter(None, found)))
+                    found, seen = read(broker, map_id, page), seen + len(page)
+                    yield details, found
                 if is_last:
                     return
-                yield Round(details, [])
+                yield details, []
                 began, is_following = time.monotonic(), True
                 waiting.poll(None if waiting.pending else 0.1)
                 if waiting.pending:
@@ -49,6 +51,18 @@ def rounds(
                 if not is_following:
                     raise
                 waiting.poll(0.1)
+
+
+def looks(broker: Broker, map_id: str, ended: list[Ended]) -> list[Details]:
+    return list(filter(None, tasks.look(broker, [maps.item_id(map_id, one.number) for one in ended])))
+
+
+def outputs(broker: Broker, map_id: str, ended: list[Ended]) -> list[tuple[int, bytes | Details]]:
+    """The number of each item that printed something, with all of that or else with what leads to its log."""
+    short = maps.short_outputs(broker, map_id, [one.number for one in ended if one.output == "result"])
+    logged = looks(broker, map_id, [one for one in ended if one.output == "log"])
+    found: dict[int, bytes | Details] = {**short, **{details.state.item: details for details in logged}}
+    return [(one.number, found[one.number]) for one in ended if one.number in found]
 
 
 def in_order(broker: Broker, map_id: str) -> Iterator[Result]:

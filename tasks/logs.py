@@ -77,9 +77,9 @@ def chunks(
 
     details = tasks.look_at(broker, task_id)
     if details.state.map:
-        for _, ended in items.rounds(broker, details, goes_on=goes_on, only_with_output=True):
-            for item in ended:
-                yield from ended_chunks(broker, item)
+        for _map, ended in items.rounds(broker, details, items.outputs, goes_on):
+            for _, output in ended:
+                yield from item_chunks(broker, output, is_patient=follow)
         return
     latest = max(1, len(details.state.earlier or ()) + bool(details.state.attempt))
     if attempt and not 1 <= attempt <= latest:
@@ -111,9 +111,19 @@ def chunks(
                 details.result.outcome = None  # Not done until all of it has been read.
 
 
-def ended_chunks(broker: Broker, details: tasks.Details) -> Iterator[Chunk]:
-    """The whole log of a task that has ended."""
-    return _new_chunks(broker, details, _from_the_start())
+def item_chunks(broker: Broker, output: bytes | tasks.Details, *, is_patient: bool) -> Iterator[Chunk]:
+    """The whole log of an item that has ended, from what `items.outputs` gave. A patient reader sits out an outage."""
+    if isinstance(output, bytes):
+        yield Chunk("out", output)
+        return
+    read = _from_the_start()
+    while True:
+        try:
+            yield from _new_chunks(broker, output, read)
+            return
+        except ConnectionError:
+            if not is_patient:
+                raise
 
 
 def _from_the_start() -> dict[Channel, int]:

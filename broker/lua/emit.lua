@@ -32,7 +32,7 @@ if task.group and role ~= 'ping' then
     save_tally(task, tally)
     do_chores()
     if tally.ready ~= tally.total then return 1 end
-    message, envelope = 'ready-' .. id, string.gsub(envelope, child.id, id)
+    message, envelope = 'ready-' .. id, string.gsub(envelope, 'task ' .. child.id, 'map ' .. id .. ', down to its item')
   end
 end
 if role == 'watch' and task.event and delivery_of(task.session, task.event) then return 0 end

@@ -122,6 +122,15 @@ def test_a_map_of_servers_is_ready_once_all_are_and_ends_with_its_session(worker
     assert states(whole) == ["cancelled"] * 3
 
 
+def test_each_item_has_its_own_retries_and_resources(server, start_worker):
+    start_worker("--has", "licence=1")
+    line = "mkdir held || exit 9; sleep 0.05; rmdir held; test -e tried-{} || { touch tried-{}; false; }"
+    with pitasks.Session() as session:
+        assert session.map(line, ["a", "b", "c"], jobs=3, retries=1, needs="licence=1", priority="high").wait(60).ok
+        doomed = session.map("echo $$ >> pids; false", [1], retries=1)
+        assert (doomed.wait(60).items.failed, len(Path("pids").read_text().split())) == (1, 2)
+
+
 def test_a_draining_worker_still_runs_the_map_that_its_task_waits_for(session, worker):
     parent = session.run(f"touch up; {after('go')}; {PITASKS} map --wait --range 1-5 --jobs 1 -- echo {{}}")
     until(Path("up").exists)

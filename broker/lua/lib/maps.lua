@@ -42,8 +42,9 @@ local function end_item(child, ending)
   local task, tally = load_map(child.group)
   if not task then return end
   local attempt = child.attempt or {}
-  local has_output = (attempt.outSize or 0) + (attempt.errSize or 0) > 0
-  call('RPUSH', MAP_ENDED .. task.id, whole(child.item) .. ' ' .. child.reason .. (has_output and ' 1' or ' 0'))
+  local output = (attempt.outSize or 0) + (attempt.errSize or 0) == 0 and 'none' or attempt.logInResult and 'result' or 'log'
+  call('RPUSH', MAP_ENDED .. task.id, whole(child.item) .. ' ' .. child.reason .. ' ' .. output)
+  if child.attempt then call('DEL', RQ_JOB .. child.id) end  -- It would double what each item leaves in Redis.
   tally.open = tally.open - 1
   if child.reason == 'completed' then
     tally.completed = tally.completed + 1
