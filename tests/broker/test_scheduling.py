@@ -136,7 +136,9 @@ def test_tasks_go_to_the_least_loaded_worker_whichever_looks_first(fleet, order)
     fleet.next_starts(5)
 
     for warm in fleet.plans:  # A warm worker wins a tie, but not against one that is idle while it is busy.
-        first, second = (fleet.launch(prefers=[warm]) for _ in range(2))
+        first = fleet.launch(prefers=[warm])
+        fleet.answer_wake_ups(order)
+        second = fleet.launch(prefers=[warm])
         fleet.answer_wake_ups(order)
         assert fleet.workers_of(first) == [warm] != fleet.workers_of(second)
         fleet.next_starts(2)
@@ -146,6 +148,7 @@ def test_a_task_is_not_left_for_a_worker_that_is_deaf_or_short_of_memory(fleet):
     for name in ("busy", "dead", "short"):
         fleet.add_worker(name, "cpu=4")
     fleet.launch(queue="@busy")
+    fleet.claim("busy")
     fleet.broker.run(report_gauges(worker="short", load=0, free=1, short=True))
     [task] = fleet.launch()
     for name in ("short", "busy"):

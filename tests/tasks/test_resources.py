@@ -22,7 +22,11 @@ def no_gpus_are_named(monkeypatch):
 
 
 def test_amounts_are_read_as_people_type_them():
-    for typed in ("cpu=4,mem=1.5G,gpu=1", " CPUs = 4, memory=1536 MiB , gpu,", {"cpu": 4, "ram": 1536 * MIB, "gpu": "1"}):
+    for typed in (
+        "cpu=4,mem=1.5G,gpu=1",
+        " CPUs = 4, memory=1536 MiB , gpu,",
+        {"cpu": 4, "ram": 1536 * MIB, "gpu": "1"},
+    ):
         assert format_amounts(parse_amounts(typed, "needs")) == "cpu=4,mem=1.5G,gpu=1"
     for typed, cause in {
         "mem=8": "with a unit",

@@ -18,7 +18,9 @@ def test_a_failure_or_a_time_limit_is_tried_again_with_one_result_and_the_origin
     flaky.input("typed\n")
     after = session.run("echo ${PITASKS_ATTEMPT-none}", after=flaky)
     slow = session.run("sleep 600", retries=1, timeout=0.2)
-    agent = session.agent(shell_agent, "echo $PITASKS_ATTEMPT; [ $PITASKS_ATTEMPT = 2 ]", retries=1)
+    agent = session.agent(
+        shell_agent, f"{parts.BIN}/pitasks run --wait -- echo $PITASKS_ATTEMPT; [ $PITASKS_ATTEMPT = 2 ]", retries=1
+    )
     once = session.run("exit 1")
     followed = "".join(flaky.follow())
     everything = [flaky, after, slow, agent, once]

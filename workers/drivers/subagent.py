@@ -46,6 +46,11 @@ async def subagent(run: RunContext) -> AsyncIterator[None]:
         resume, discard = resume_or_discard(conversation, plan)
         files = AgentFiles(run.worker.options.folder("subagents") / run.id)
         try:
+            if run.attempt > 1:  # It starts with nothing of the last attempt's, even if that was lost.
+                files.remove()
+                await run.unless_stopped(
+                    through_outage(partial(run.worker.contact.call, store.close_child_session(run.id)))
+                )
             setting = setting_for(plan, environment, _create_files(run, plan, files))
             setting = setting._replace(cwd=os.fsdecode(run.cwd))
             runner = RUNNERS[plan.runner](plan, setting._replace(resume=resume, discard=discard, sandbox=run.sandbox))
@@ -267,5 +272,7 @@ class SubagentDriver(Driver):
             self._exit_timer.cancel()
         if self._mail:
             self._mail.close()
-        if self._child.pid:
+        # Once it is given up, the session may be its next attempt's.
+        is_given_up = self._run.state.retries and self._run.stopped and self._run.stopped.reason == "lost"
+        if self._child.pid and not is_given_up:
             self._run.worker.contact.send(store.close_child_session(self._run.id))

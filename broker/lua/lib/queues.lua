@@ -2,7 +2,7 @@ include('tasks')
 -- A queue's tasks wait in lanes. All the tasks of a lane fit wherever its first does, so none waits behind another kind.
 local PLAIN = 'shell-task'
 -- The ranks between two tasks of one session, which leave room for those of others.
-local ROUND = '64'
+local ROUND = '16'
 
 local function lane_of(task)
   local kind = task.persistent and 'persistent' or task.kind

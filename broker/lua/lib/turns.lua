@@ -1,6 +1,6 @@
 -- Where a session, or a lane, joins those that already take turns. It is a part of queues.lua that few tasks need.
 -- This many sessions may go ahead of one task, so that a stream of new ones starves nobody.
-local MOST_AHEAD = 16
+local MOST_AHEAD = 8
 -- No session's id is empty.
 local LATEST_NEWCOMER = ''
 
