@@ -1,15 +1,25 @@
+import time
+
+import click
+
 from pitasks.broker import fleet
 from pitasks.broker.connection import connect
-from pitasks.cli.common import given, verb
+from pitasks.broker.draining import drain_named
+from pitasks.cli.common import given, verb_group
 from pitasks.cli.printing import Styled, note, print_json, print_table, say
 from pitasks.records.resources import format_amounts, format_memory
+from pitasks.records.text import plural
 
 _COLOURS = {"draining": "yellow", "low-memory": "red", "busy": "cyan", "idle": "green"}
 
 
-@verb("workers", example="pitasks workers\npitasks workers --url redis://broker --json")
+@verb_group(
+    "workers", example="pitasks workers\npitasks workers --url redis://broker --json", invoke_without_command=True
+)
 def command(json: bool) -> None:
     """List the workers, with their load and free memory, and the queues in which tasks are waiting."""
+    if click.get_current_context().invoked_subcommand:
+        return
     broker = connect(given("url"))
     workers = fleet.list_workers(broker)
     if json:
@@ -55,3 +65,20 @@ def _row(worker: fleet.WorkerInfo) -> tuple[object, ...]:
         worker.version,
         queues,
     )
+
+
+@command.command("drain", example="pitasks workers drain big --wait")
+@click.argument("name")
+@click.option("--keep-persistent", is_flag=True, help="Leave its persistent tasks up. It exits after the last.")
+@click.option("--wait", is_flag=True, help="Return once it has left.")
+def drain(name: str, keep_persistent: bool, wait: bool, json: bool) -> None:
+    """Have a worker, or all of a host's, finish its tasks, take no more, and exit. It cancels persistent ones last."""
+    broker = connect(given("url"))
+    workers = drain_named(broker, name, "retire" if keep_persistent else "drain")
+    names = [worker.name for worker in workers]
+    if json:
+        print_json(names)
+    for worker in () if json else workers:
+        say(f"{worker.name} is draining, with {plural(worker.running, 'task')} running.")
+    while wait and any(worker.name in names for worker in fleet.list_workers(broker, starts_nothing=True)):
+        time.sleep(0.2)

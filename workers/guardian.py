@@ -21,8 +21,11 @@ def guard(*, is_private: bool) -> int:
     # On this one the loop names its broker, which the guardian needs only to clean up.
     from_loop, to_guardian = os.pipe()
 
+    successor = _Successor()
+
     def pass_on(*_: object) -> None:
         os.write(our_end, b"!")
+        successor.stop()
 
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
@@ -33,8 +36,10 @@ def guard(*, is_private: bool) -> int:
         os.close(from_loop)
         os._exit(_be_the_loop(is_private, from_guardian, to_guardian, adopter))
     os.close(to_guardian)
+    if not is_private:
+        signal.signal(signal.SIGUSR1, lambda *_: successor.start())
     os.chdir("/")
-    while (ended := os.wait())[0] != loop_pid:
+    while (ended := successor.wait_for_any())[0] != loop_pid:
         pass
     code = os.waitstatus_to_exitcode(ended[1])
     with open(from_loop, "rb") as pipe:
@@ -44,9 +49,39 @@ def guard(*, is_private: bool) -> int:
         from pitasks.workers.recovery import clean_up_after_loop
 
         clean_up_after_loop(url)
+    try:
+        while successor.pid:
+            code = os.waitstatus_to_exitcode(successor.wait_for_any()[1])
+    except ChildProcessError:  # The clean-up has reaped it.
+        pass
     os.close(from_guardian)
     os.close(our_end)
     return code
+
+
+class _Successor:
+    """The worker that takes over after an upgrade. This process stays, since a service manager knows only its pid."""
+
+    def __init__(self) -> None:
+        self.pid = 0
+        self._is_stopping = False
+
+    def start(self) -> None:
+        if not (self.pid or self._is_stopping):
+            command = [sys.executable, "-P", "-m", "pitasks.workers.main", *sys.argv[1:]]
+            # As a daemon, it is spared if this worker's loop dies. In a group of its own, it gets Ctrl-C only once.
+            self.pid = os.posix_spawn(sys.executable, command, {**os.environ, "PITASKS_DAEMON": "/"}, setpgroup=0)
+
+    def stop(self) -> None:
+        self._is_stopping = True
+        if self.pid:
+            os.kill(self.pid, signal.SIGTERM)
+
+    def wait_for_any(self) -> tuple[int, int]:
+        pid, status = os.wait()
+        if pid == self.pid:
+            self.pid = 0
+        return pid, status
 
 
 def _be_the_loop(is_private: bool, from_guardian: int, to_guardian: int, adopter: int | None) -> int:

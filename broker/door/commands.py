@@ -38,6 +38,7 @@ _WORKERS = [
     ("HVALS", {keys.TASK_PACKS: "task", keys.WORKER_PACKS: "worker"}),
     ("HGET", {keys.PACK: "pack"}),
     ("SET PEXPIRE", {keys.OFFER: "worker"}),
+    ("HSET PEXPIRE UNLINK", {keys.PACK: "nothing"}),
     ("SET", {keys.RESUMABLE: "child"}),
     ("HGETALL", {keys.OWNERS: "machine"}),
     ("HSET EXPIRE", {keys.RQ_WORKER: "worker"}),

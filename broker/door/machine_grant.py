@@ -21,6 +21,7 @@ from pitasks.broker.scripts import Command
 from pitasks.broker.sessions import Profile
 from pitasks.broker.stored import Spec, TaskState
 from pitasks.broker.wire import Wire
+from pitasks.broker.workspaces import Want
 from pitasks.machine.identity import digest
 from pitasks.records.errors import Refused, UnknownTask
 from pitasks.records.results import Ending, decode_record
@@ -78,6 +79,9 @@ class MachineGrant(Grant):
         profile = msgspec.json.decode(given, type=Profile)
         return msgspec.json.encode(msgspec.structs.replace(profile, host=self._machine.name, peers=False))
 
+    def _narrow_share_pack(self, arguments: Arguments, wire: Wire) -> None:
+        raise Refused(self.summary)  # What it launches stays there, and this would let it name any pack as its own.
+
     def _narrow_stop(self, arguments: Arguments, wire: Wire) -> None:
         arguments["only_of"] = [b""]  # Its account has another name than the user's.
 
@@ -111,6 +115,12 @@ class MachineGrant(Grant):
             [listed] = wire.run(commands(tuple[list[bytes]], self._plain(words, wire)))
             return Answered(list(filter(shows, listed)))
         if name == "SADD" and self._is_registration(key, words[2:], wire):
+            return tuple(words)
+        if key == keys.WANTS and name in ("HSET", "PEXPIRE"):
+            if name == "HSET":
+                _, _, task_id, want = words
+                self._check_task(task_id, wire)
+                msgspec.json.decode(want, type=Want)
             return tuple(words)
         if name in ("SET", "DEL") and key.startswith(keys.HOLDER):
             return self._holding(words, wire)
@@ -221,9 +231,9 @@ class MachineGrant(Grant):
     def _check_machine(self, machine: bytes, wire: Wire) -> bytes:
         return self._id
 
-    def _check_workspace(self, name: bytes, wire: Wire) -> bytes:
-        """What it launches stays there, so it sends no pack."""
-        return name and self._check_task(name, wire)
+    def _check_workspace(self, task_id: bytes, wire: Wire) -> bytes:
+        """Of one of its tasks, or of one that it is about to launch."""
+        return self._check_new_map(task_id, wire)
 
     def _check_workspace_queue(self, queue: bytes, wire: Wire) -> bytes:
         return self._machine.own_queues[0].encode()

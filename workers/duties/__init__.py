@@ -21,6 +21,7 @@ from pitasks.workers.duties.machine import MachineWatch
 from pitasks.workers.duties.private_broker import PrivateBroker
 from pitasks.workers.duties.private_worker import PrivateWorker
 from pitasks.workers.duties.subagents import Subagents
+from pitasks.workers.duties.upgrade import Upgrade
 from pitasks.workers.recovery import recover
 from pitasks.workers.service import Service
 from pitasks.workers.worker_log import log
@@ -52,6 +53,7 @@ def _by_thread(broker: Broker, service: Service) -> list[list[Duty]]:
     quick += [(1, LeaseWatch(broker).look), (1, Scheduler(broker)), (1, MachineWatch(broker, service))]
     quick.append((1, partial(release_retries, broker)))
     slow += [(1, partial(cancel_strays, broker)), (3600, partial(sweep_sessions, broker))]
+    slow.append((1, Upgrade(broker, service)))
     if not options.lock:
         return [quick, slow, git]
     return [[(1, PrivateBroker(broker, service).tend), *quick], slow, git, [(1, PrivateWorker(service, options.lock))]]

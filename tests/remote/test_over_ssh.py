@@ -1,0 +1,173 @@
+"""A newcomer's second machine, whole: a real sshd, an ordinary user, another network, and a real install by pip."""
+
+import hashlib
+import json
+import os
+import shutil
+import stat
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+
+import pitasks as package
+from pitasks.remote import installing
+from tests.ordinary_user import needs_root
+from tests.parts import BIN, pitasks, until
+from tests.ssh import Sshd
+
+pytestmark = [pytest.mark.slow, needs_root, pytest.mark.timeout(600)]
+# Far longer than a lease, and than ssh's patience.
+CUT_SECONDS = 120
+
+
+@pytest.fixture(scope="module")
+def wheels():
+    """That network has no way out."""
+    with Sshd("spare") as spare:
+        folder, python = spare.folder / "wheels", spare.run("command -v python3").strip()
+        pip = [sys.executable, "-m", "pip", "--python", python, "download", "--quiet", "--dest", folder]
+        subprocess.run([*pip, *installing._requirements(), "pytest", "six", "setuptools", "uv"], check=True)
+        yield folder
+
+
+@pytest.fixture
+def big(wheels, monkeypatch, tmp_path):
+    """Added, as seen from a project that has a dependency and an uncommitted test."""
+    with Sshd("big", network=True) as sshd:
+        sshd.run(
+            f"mkdir -p .config/pip; printf '[global]\\nno-index = true\\nfind-links = {wheels}' >.config/pip/pip.conf"
+        )
+        monkeypatch.setenv("PATH", sshd.path)
+        (project := tmp_path / "project").mkdir()
+        monkeypatch.chdir(project)
+        (project / "requirements.txt").write_text("pytest\nsix\n")
+        subprocess.run("git init -q; git add .; git -c user.name=a -c user.email=a@b commit -qm a", shell=True)
+        (project / "test_it.py").write_text("import os, six\ndef test_host(): assert os.uname().nodename == 'big'\n")
+        added = pitasks("machine", "add", "big", "gpu", timeout=300)
+        assert added.stdout.startswith("big is ready"), added.stderr
+        yield sshd
+        pitasks("down", "--force")
+
+
+def state():
+    [listed] = json.loads(pitasks("machine", "list", "--json").stdout)
+    return listed["state"]
+
+
+def ssh_connection(home):
+    """The process that holds this test's own connection."""
+    [control] = [*home.glob("links/*.ssh"), *Path(f"/tmp/pitasks-{os.getuid()}").glob(f"{machine_id(home)}.ssh")]
+    said = subprocess.run(["ssh", "-O", "check", "-S", control, "big"], capture_output=True, text=True).stderr
+    return psutil.Process(int(said.partition("pid=")[2].partition(")")[0]))
+
+
+def machine_id(home):
+    return json.loads((home / "added" / "big.json").read_text())["id"]
+
+
+def where():
+    return pitasks("run", "--wait", "--on", "big", "--cwd", "~", "--", "hostname", timeout=100).stdout
+
+
+def test_from_nothing_to_a_test_run_and_back_to_nothing(big, home, tmp_path, monkeypatch):
+    done = pitasks("run", "--wait", "--on", "big", "--workspace", "--", "pytest", timeout=300)
+    assert (done.returncode, "1 passed" in done.stdout) == (0, True), done.stdout + done.stderr
+    secret = pitasks("run", "--wait", "--on", "gpu", "--cwd", "/", "--env", "KEY=dummy-kiwi", "--", "echo $KEY | rev")
+    assert secret.stdout == "iwik-ymmud\n", secret.stderr
+    assert not any(b"dummy-kiwi" in path.read_bytes() for path in home.glob("broker/appendonlydir/*"))
+    url = pitasks("run", "--wait", "--on", "big", "--cwd", "/", "--", "echo $PITASKS_URL $SSH_AUTH_SOCK").stdout
+    assert big.run(f"stat -c %a {url.removeprefix('link://').strip()}") == "600\n"
+    for socket in (one for one in home.glob("links/*") if one.is_socket()):
+        assert stat.S_IMODE(socket.stat().st_mode) == 0o600
+
+    with package.Session() as session:
+        task = session.run("echo up; sleep 600", on="big", cwd="/")
+        until(task.logs)
+        big.power_off()
+        big.start()
+        assert (task.wait(100).state, where()) == ("lost", "big\n")
+    assert pitasks("down").returncode == 0
+    assert where() == "big\n"
+
+    assert pitasks("workers", "drain", "big", "--wait").returncode == 0
+    assert state() == "drained" and "was drained" in pitasks("run", "--on", "big", "--cwd", "/", "true").stderr
+    assert pitasks("machine", "add", "big").returncode == 0
+    assert pitasks("wait").returncode == 0
+
+    # An upgrade here, with a task running there.
+    task = pitasks("run", "--on", "big", "--cwd", "/", "--stdin", "--", "head -1").stdout.strip()
+    until(lambda: "running" in pitasks("show", task).stdout)
+    newer = shutil.copytree(Path(package.__file__).parent, tmp_path / "site" / "pitasks")
+    shutil.copy(Path(installing.__file__).resolve().parents[1] / "pyproject.toml", newer)
+    for path, line in (("records/version.py", 'VERSION = "9.9"'), ("broker/lua/finish.lua", "-- Changed.")):
+        (newer / path).write_text(f"{(newer / path).read_text()}{line}\n")
+    monkeypatch.setenv("PYTHONPATH", str(newer.parent))
+    versions = lambda: {  # noqa: E731
+        (one["version"] == "9.9", one["draining"])
+        for one in json.loads(pitasks("workers", "--json").stdout)
+        if one["host"] == "big"
+    }
+    until(lambda: versions() == {(True, False), (False, True)}, "a new worker there", timeout=100)
+    pitasks("input", task, "plum")
+    assert "plum" in pitasks("wait", task).stdout
+    until(lambda: len(list(big.home.glob(".local/share/pitasks/*/builds/*"))) == 1, "the old build to go")
+
+    pitasks("run", "--on", "big", "--cwd", "/", "sleep 600")
+    assert "1 unfinished task" in pitasks("machine", "remove", "big").stderr
+    assert pitasks("machine", "remove", "big", "--force").stdout == "Removed big.\n"
+    assert list(big.home.glob(".local/share/pitasks/*")) == []
+    until(
+        lambda: (
+            not any(
+                "pitasks" in " ".join(one.cmdline()) and "sshd" not in " ".join(one.cmdline())
+                for one in big.processes()
+            )
+        )
+    )
+
+
+def test_no_work_is_lost_when_ssh_is_killed_or_the_cable_is_pulled(big, home):
+    def kill_ssh():
+        ssh_connection(home).kill()
+
+    def pull_the_cable():
+        big.unplug()
+        until(lambda: state() == "disconnected", timeout=CUT_SECONDS)
+        time.sleep(max(0, began + CUT_SECONDS - time.monotonic()))
+        big.plug_in()
+
+    data = os.urandom(24 * 2**20)
+    for fault in (kill_ssh, pull_the_cable):
+        with package.Session() as session:
+            note = f"echo ran >> {fault.__name__}; echo up"
+            long = session.run(f"{note}; until test -e back; do sleep 0.1; done; rm back; exit 3", on="big", cwd="~")
+            short = session.run(f"{note}; until test -e cut; do sleep 0.1; done; rm cut; echo end", on="big", cwd="~")
+            arguments = ["run", "--wait", "--stdin", "--on", "big", "--cwd", "/", "--", "cat"]
+            with (home / "piped").open("w+b") as piped:
+                transfer = subprocess.Popen([BIN / "pitasks", *arguments], stdin=subprocess.PIPE, stdout=piped)
+                transfer.stdin.write(data[: len(data) // 2])
+                until(lambda: long.logs() and short.logs() and (home / "piped").stat().st_size > 2**20)  # noqa: B023
+                with ThreadPoolExecutor() as beside:
+                    began = time.monotonic()
+                    beside.submit(transfer.communicate, data[len(data) // 2 :])
+                    beside.submit(lambda: (time.sleep(0.02), (big.home / "cut").touch()))
+                    fault()
+                assert transfer.returncode == 0
+            assert hashlib.sha256((home / "piped").read_bytes()).digest() == hashlib.sha256(data).digest()
+            until(lambda: state() == "connected")
+            (big.home / "back").touch()
+            results = []
+            while len(results) < 2:
+                message = next(session.messages(60))
+                message.ack()
+                results += [message.result] if message.result else []
+            seen = {one.id: (one.exit_code, one.output) for one in results}
+            assert seen == {long.id: (3, "up\n"), short.id: (0, "up\nend\n")}
+            assert [one for one in session.messages(0.5) if one.result] == []
+            assert (big.home / fault.__name__).read_text() == "ran\nran\n"
+            assert short.result().ended_at - short.result().started_at < CUT_SECONDS * 500
