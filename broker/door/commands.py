@@ -41,7 +41,7 @@ _WORKERS = [
     ("HSET PEXPIRE UNLINK", {keys.PACK: "nothing"}),
     ("SET", {keys.RESUMABLE: "child"}),
     ("HGETALL", {keys.OWNERS: "machine"}),
-    ("HSET EXPIRE", {keys.RQ_WORKER: "worker"}),
+    ("HSET EXPIRE", {keys.RQ_WORKER: "rq_worker"}),
 ]
 
 

@@ -202,6 +202,10 @@ class MachineGrant(Grant):
 
     _check_any_worker = _check_worker
 
+    def _check_rq_worker(self, rest: bytes, wire: Wire) -> bytes:
+        self._check_worker(rest.removesuffix(b":executions"), wire)
+        return rest
+
     def _check_plan(self, given: bytes, wire: Wire) -> bytes:
         plan, machine = msgspec.json.decode(given, type=WorkerPlan), self._machine
         self._check_worker(plan.name.encode() or b"-", wire)
