@@ -28,6 +28,10 @@ def main(seed, tasks):
     print("outcomes:", ", ".join(f"{count} {state}" for state, count in outcomes.most_common()))
     items = Counter(item.state for its in evidence.items.values() for item in its)
     print(f"{len(evidence.items)} were maps, with items:", ", ".join(f"{n} {it}" for it, n in items.most_common()))
+    earlier = Counter(one.reason for id in evidence.retried() for one in (evidence.results[id].attempts or ())[:-1])
+    print(
+        f"{len(evidence.retried())} had retries, used after:", ", ".join(f"{n} {it}" for it, n in earlier.most_common())
+    )
     for fault in FAULTS:
         print(f"{run.dealt[fault.__doc__]:6}  {fault.__doc__}")
     print(f"{run.proxy.replies_lost:6}  replies lost after Redis had run the request")

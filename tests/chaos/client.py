@@ -12,7 +12,7 @@ from pathlib import Path
 import pitasks
 from pitasks.broker import tasks
 from pitasks.records.errors import BrokerDown
-from tests.chaos.evidence import MARKER, MAX_FAILS, note, notes
+from tests.chaos.evidence import MARKER, MAX_FAILS, RETRIES, has_retries, note, notes
 
 CLIENTS = 4
 _AT_ONCE = 12
@@ -113,6 +113,8 @@ def task_for(folder, seed, number):
     chance = random.Random(f"{seed} task {number}")
     if number % _MAP_EVERY == _MAP_EVERY - 1:
         return _map_for(folder, chance)
+    if has_retries(number):
+        return _flaky_for(folder, chance)
     [behaviour] = chance.choices(list(_BEHAVIOURS), list(_BEHAVIOURS.values()))
     # Some of the owner's tasks outlive its death, and their results must stay out of its next incarnation.
     is_detached = number % (10 * CLIENTS) == CLIENTS - 1
@@ -135,6 +137,16 @@ def _map_for(folder, chance):
     choices = {"shards": [3, 8, 20], "jobs": [None, 2, 5], "max_fails": [None, MAX_FAILS]}
     pace = {name: chance.choice(values) for name, values in choices.items()}
     return command, {"on": "default", "cwd": "/", "env": {MARKER: str(folder)}, **pace}
+
+
+def _flaky_for(folder, chance):
+    """Each attempt needs its --env value, and says which it is. The first few fail, with that number as their code."""
+    command = f"""cd "${MARKER}"
+        echo $PITASKS_TASK $PITASKS_ATTEMPT >> attempts
+        sleep {chance.choice([0, 0.05, 0.4])}
+        echo $PITASKS_ATTEMPT; [ $PITASKS_ATTEMPT -gt {chance.choice([0, 0, 1, 1, 2, 3])} ] || exit $PITASKS_ATTEMPT"""
+    place = {"priority": chance.choice(["high", None, "low"]), "needs": chance.choice([None, "cpu=1", "mem=64M"])}
+    return command, {"on": "default", "cwd": "/", "env": {MARKER: str(folder)}, "retries": RETRIES, **place}
 
 
 def persist(step):

@@ -18,8 +18,14 @@ from tests.parts import is_gone
 
 MARKER = "CHAOS_RUN"
 MAX_FAILS = 3
+RETRIES = 2
 # Each belongs to the broker as a whole, and has a bounded size.
 SHARED_KEYS = {keys.FORMAT, keys.SEQUENCE, keys.ENDED_LOGS, keys.ENDED_LOG_BYTES, keys.RQ_QUEUES, keys.QUEUES}
+SHARED_KEYS.add(keys.LANE_TURN)
+
+
+def has_retries(number):
+    return number % 7 == 3
 
 
 def note(path, **fields):
@@ -67,6 +73,8 @@ class Evidence:
     # Each map's items' results, and the id that each item wrote when it started.
     items: dict
     item_runs: list
+    # By tasks that have retries, as (task id, attempt) when each attempt starts.
+    attempts: list
     processes: list
     keys: list
 
@@ -81,7 +89,10 @@ class Evidence:
         runs, ends = ([tuple(line.split()) for line in lines(folder / name)] for name in ("runs", "ends"))
         items = {task: list(in_order(broker, task)) for task, result in results.items() if result and result.item_count}
         item_runs = lines(folder / "item-runs")
-        return cls(wanted, accepted, placed, opened, runs, ends, results, items, item_runs, processes=[], keys=[])
+        attempts = [(task, int(number)) for task, number in map(str.split, lines(folder / "attempts"))]
+        return cls(
+            wanted, accepted, placed, opened, runs, ends, results, items, item_runs, attempts, processes=[], keys=[]
+        )
 
     def findings(self):
         """For each promise, the cases that break it."""
@@ -94,6 +105,8 @@ class Evidence:
             "no outcome that the task's own record contradicts": self._untrue(),
             "no item run twice": repeated(self.item_runs),
             "no map whose counts or items are untrue": [id for id in self.items if not self._is_true_map(id)],
+            "no attempt run twice": repeated(self.attempts),
+            "no retry missing, extra or misreported": [id for id in self.retried() if not self._is_true_retry(id)],
             "no result placed twice": repeated(one["task"] for one in self.placed),
             "no result placed in the wrong session": self._misplaced(),
             "no result missing from a session that lived on": self._unplaced(),
@@ -110,7 +123,7 @@ class Evidence:
             if not (result := self.results[task]) or not result.outcome:
                 continue
             is_true = placed_as.get(task, result.state) == result.state
-            if result.state in ("completed", "failed") and task not in self.items:
+            if result.state in ("completed", "failed") and task not in self.items and not has_retries(launch["number"]):
                 is_true &= task in ran and (str(result.exit_code), result.output) == (ends.get(number), f"{number}\n")
                 is_true &= result.ok == (result.exit_code == 0)
             if not is_true:
@@ -133,6 +146,25 @@ class Evidence:
         has_all = tally.failed == states["failed"] + states["lost"] == tally.total - tally.completed
         is_judged_right = result.ok == (tally.completed == tally.total)
         return result.state == "cancelled" or (is_judged_right and (has_all or is_cut_short))
+
+    def retried(self):
+        """The tasks that were launched with retries."""
+        return [one["task"] for one in self.accepted if has_retries(one["number"]) and one["task"] not in self.items]
+
+    def _is_true_retry(self, id):
+        if not ((result := self.results[id]) and result.outcome):
+            return True  # Another check names it.
+        ended = [(one.reason, one.exit_code) for one in result.attempts or ()]
+        ended = ended or [(result.state, result.exit_code)] * bool(result.started_at)
+        ran = {number for task, number in self.attempts if task == id}
+        for number, (reason, code) in enumerate(ended, 1):
+            if reason in ("completed", "failed") and (number not in ran or code != number * (reason == "failed")):
+                return False
+        if result.state in ("completed", "failed") and result.output != f"{len(ended)}\n":
+            return False
+        is_given_up_too_soon = result.outcome.kind == "failed" and len(ended) <= RETRIES
+        are_all_due = all(reason in ("failed", "lost") for reason, _ in ended[:-1])
+        return are_all_due and not is_given_up_too_soon and max(ran, default=0) <= len(ended) <= RETRIES + 1
 
     def _misplaced(self):
         # A task that never started wrote nothing, so there its launcher's word stands.

@@ -21,7 +21,13 @@ def broken(evidence):
 
 
 def completed(evidence):
-    return next(result for result in evidence.results.values() if result.ok and not result.items)
+    return next(
+        result for id, result in evidence.results.items() if result.ok and id in {run[1] for run in evidence.runs}
+    )
+
+
+def tried_again(evidence):
+    return next(result for result in evidence.results.values() if result.attempts)
 
 
 def first_map(evidence):
@@ -38,6 +44,10 @@ SPOILS = [
     ("no item run twice", lambda it: it.item_runs.append(it.item_runs[0])),
     ("no map whose counts or items are untrue", lambda it: it.item_runs.clear()),
     ("no map whose counts or items are untrue", lambda it: setattr(it.results[first_map(it)].items, "completed", 99)),
+    ("no attempt run twice", lambda it: it.attempts.append(it.attempts[0])),
+    ("no retry missing, extra or misreported", lambda it: it.attempts.append((tried_again(it).id, 4))),
+    ("no retry missing, extra or misreported", lambda it: tried_again(it).attempts.pop()),
+    ("no retry missing, extra or misreported", lambda it: setattr(tried_again(it), "output", "1\n")),
     ("no result placed twice", lambda it: it.placed.append(it.placed[0])),
     ("no result placed in the wrong session", lambda it: it.placed[0].update(session="another")),
     ("no result placed in the wrong session", lambda it: it.placed[0].update(incarnation="a later one")),
