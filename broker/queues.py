@@ -95,6 +95,9 @@ def _blocked(place: _Place) -> Standing:
 
 def _cause(broker: Broker, lane: _Lane, silent: Collection[str]) -> _Cause:
     label = fleet.queue_label(lane.queue)
+    has_no_taker = all(one.worker in silent or one.kind == "draining" for one in lane.obstacles)
+    if has_no_taker and (why := fleet.why_added_machine_is_away(broker, lane.queue)):
+        return _Cause("its machine", why)
     if not lane.obstacles:
         return ANY_MOMENT if fleet.is_served(broker, lane.queue) else _Cause("a worker", no_worker(lane.queue))
     heard = [one for one in lane.obstacles if one.worker not in silent or one.kind in ("draining", "too-small")]

@@ -79,7 +79,9 @@ class AddedMachines:
             if queue in machine.all_queues and machine.is_drained:
                 return f"{machine.name} was drained; `pitasks machine add {machine.name}` puts it back to work"
             if queue in machine.all_queues:
-                return f"{machine.name} is not connected: {self.trouble(machine.name) or 'its worker is starting'}"
+                return (
+                    f"{machine.name} is not connected: {self.trouble(machine.name) or 'its worker has yet to answer'}"
+                )
         return None
 
     def lock(self, name: str) -> Path:

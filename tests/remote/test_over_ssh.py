@@ -8,6 +8,7 @@ import stat
 import subprocess
 import sys
 import time
+import venv
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -30,8 +31,8 @@ def wheels():
     """That network has no way out."""
     with Sshd("spare") as spare:
         folder, python = spare.folder / "wheels", spare.run("command -v python3").strip()
-        pip = [sys.executable, "-m", "pip", "--python", python, "download", "--quiet", "--dest", folder]
-        subprocess.run([*pip, *installing._requirements(), "pytest", "six", "setuptools", "uv"], check=True)
+        pip = [sys.executable, "-m", "pip", "--python", python, "download", "-qq", "--dest", folder]
+        subprocess.run([*pip, *installing._requirements(), "pytest", "six"], check=True)
         yield folder
 
 
@@ -45,7 +46,7 @@ def big(wheels, monkeypatch, tmp_path):
         monkeypatch.setenv("PATH", sshd.path)
         (project := tmp_path / "project").mkdir()
         monkeypatch.chdir(project)
-        (project / "requirements.txt").write_text("pytest\nsix\n")
+        (project / ".gitignore").write_text(".venv\n")
         subprocess.run("git init -q; git add .; git -c user.name=a -c user.email=a@b commit -qm a", shell=True)
         (project / "test_it.py").write_text("import os, six\ndef test_host(): assert os.uname().nodename == 'big'\n")
         added = pitasks("machine", "add", "big", "gpu", timeout=300)
@@ -74,12 +75,14 @@ def where():
     return pitasks("run", "--wait", "--on", "big", "--cwd", "~", "--", "hostname", timeout=100).stdout
 
 
-def test_from_nothing_to_a_test_run_and_back_to_nothing(big, home, tmp_path, monkeypatch):
+def test_from_nothing_to_a_test_run_and_back_to_nothing(big, wheels, home, tmp_path, monkeypatch):
+    venv.create(".venv", symlinks=True)
+    pip = [sys.executable, "-m", "pip", "--python", ".venv/bin/python", "install", "-qq", "--no-index", "--no-compile"]
+    subprocess.run([*pip, "--find-links", wheels, "pytest", "six"], check=True)
     done = pitasks("run", "--wait", "--on", "big", "--workspace", "--", "pytest", timeout=300)
     assert (done.returncode, "1 passed" in done.stdout) == (0, True), done.stdout + done.stderr
     secret = pitasks("run", "--wait", "--on", "gpu", "--cwd", "/", "--env", "KEY=dummy-kiwi", "--", "echo $KEY | rev")
     assert secret.stdout == "iwik-ymmud\n", secret.stderr
-    assert not any(b"dummy-kiwi" in path.read_bytes() for path in home.glob("broker/appendonlydir/*"))
     url = pitasks("run", "--wait", "--on", "big", "--cwd", "/", "--", "echo $PITASKS_URL $SSH_AUTH_SOCK").stdout
     assert big.run(f"stat -c %a {url.removeprefix('link://').strip()}") == "600\n"
     for socket in (one for one in home.glob("links/*") if one.is_socket()):
@@ -129,6 +132,8 @@ def test_from_nothing_to_a_test_run_and_back_to_nothing(big, home, tmp_path, mon
             )
         )
     )
+    stored = b"".join(path.read_bytes() for path in home.glob("broker/appendonlydir/*"))
+    assert b"echo $KEY" in stored and b"dummy-kiwi" not in stored
 
 
 def test_no_work_is_lost_when_ssh_is_killed_or_the_cable_is_pulled(big, home):
