@@ -81,14 +81,17 @@ class Reservation:
         """For a reservation in the same session whose process has gone."""
         self.broker.run(_release(session=self.session, token=token))
 
-    def listen(self, first: Sequence[Request[T]], seconds: float | None) -> Heard[T]:
-        """Runs `first`, then waits a little for a wake-up, in one round trip.
+    def listen(
+        self, first: Sequence[Request[T]], seconds: float | None, last: Sequence[Request[object]] = ()
+    ) -> Heard[T]:
+        """Runs `first`, then waits a little for a wake-up, and then runs `last`, in one round trip.
 
         A broker that can't be reached at the start is an error. A later outage is sat out.
         """
         seconds = _LONGEST_BLOCK_SECONDS if seconds is None else min(seconds, _LONGEST_BLOCK_SECONDS)
         began, restoration = time.time(), self._heartbeat.restoration()
         asked = pair(each(first), pair(renewal(self.token), wake_ups(self.token, seconds, WORDS_AT_ONCE)))
+        asked = pair(asked, each(last)).then(lambda both: both[0]) if last else asked
         request = pair(each(restoration), asked).then(lambda both: both[1]) if restoration else asked
         try:
             send = self.broker.attempt if self._has_made_contact else self.broker.run

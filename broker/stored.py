@@ -14,8 +14,10 @@ from pitasks.records.sandbox import Sandbox
 from pitasks.records.states import Origin, Phase, Reason
 
 # take: reserve the results. look: reserve nothing. -ready: a task's ready line counts as its result.
-# -watch: so do its watch lines. follow: look, and wake at new output too.
-WaitMode = Literal["take", "take-ready", "take-watch", "look", "look-ready", "look-watch", "follow"]
+# -watch: so do its watch lines. follow: look, and wake at new output too. So does -follow.
+WaitMode = Literal[
+    "take", "take-ready", "take-watch", "look", "look-ready", "look-watch", "follow", "take-follow", "look-follow"
+]
 DeliveryState = Literal["waiting", "held", "submitted", "withheld", "rejected", "uncertain", "undecodable"]
 Slot = Literal["own", "shell", "agent"]
 T = TypeVar("T")
@@ -65,6 +67,9 @@ class Spec(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
     ready_timeout: float | None = None
     watch: str | None = None
     split: bool = False
+    # Its launcher reads all of its output, and sets the pace.
+    piped: bool = False
+    tty: bool = False
     guarded: bool = False
     workspace: bytes | None = None
     setup: bytes | None = None

@@ -131,10 +131,16 @@ def states(broker: Broker, ids: Sequence[str]) -> list[TaskState | None]:
 
 
 def look_at(broker: Broker, task_id: str) -> Details:
-    [details] = look(broker, [task_id])
-    if details is None:
-        raise _unknown(task_id)
-    return details
+    return broker.run(looking_at(task_id))
+
+
+def looking_at(task_id: str) -> Request[Details]:
+    def read(found: list[tuple[bytes, TaskState, About] | None]) -> Details:
+        if not (one := found[0]):
+            raise _unknown(task_id)
+        return Details(decode_result(one[0]), *one[1:])
+
+    return _look(ids=[task_id]).then(read)
 
 
 def listed(broker: Broker, caller: Caller) -> list[Record]:

@@ -8,7 +8,8 @@ import stat
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import click
 
@@ -23,8 +24,11 @@ from pitasks.records import limits
 from pitasks.records.errors import BrokerDown, PitasksError, Refused
 from pitasks.records.results import Result, own_output
 from pitasks.relay.messages import headline
-from pitasks.relay.waiting import Waiting
+from pitasks.relay.waiting import Mode, Waiting
 from pitasks.task import Task
+from pitasks.tasks import logs
+from pitasks.tasks.logs import Chunk
+from pitasks.tasks.options import awaits_readiness
 
 _MOST_UNREAD_INPUTS = 8
 # Wrappers such as `timeout` send one signal twice: to us, and to our group.
@@ -71,16 +75,33 @@ class StopOnSignal:
                     return
 
 
-def stay_with(start: Callable[[], Task], *, json: bool, stdin: bool) -> int:
-    """Launches the task, passes its output on, and returns the code to exit with."""
+def options_to_stay(options: Mapping[str, Any], *, json: bool) -> dict[str, Any]:
+    """What `--wait` adds to the options of one shell command."""
+    stays_to_the_end = not awaits_readiness(options)
+    return {
+        "split": not json and not os.path.sameopenfile(1, 2),
+        "feeds_stdin": bool(options.get("stdin")) and stays_to_the_end and not is_viewed(options, json),
+        # A key may give an earlier task, which has no pipe.
+        "piped": stays_to_the_end and not (json or options.get("key") or is_viewed(options, json)),
+    }
+
+
+def is_viewed(options: Mapping[str, Any], json: bool) -> bool:
+    """Whether our terminal becomes the task's, as with `pitasks attach`."""
+    return bool(options.get("tty")) and not (json or awaits_readiness(options)) and os.isatty(0) and os.isatty(1)
+
+
+def stay_with(start: Callable[[], Task], options: Mapping[str, Any], *, json: bool) -> int:
+    """Launches the task, passes its output on, and returns the code to exit with. `options` are the launch's."""
+    stdin = bool(options.get("stdin")) and not is_viewed(options, json)
     stopper = StopOnSignal()
     task = start()
     stopper.watch(task)
     if stdin:
-        threading.Thread(target=_forward_stdin, args=[task, stopper], daemon=True).start()
+        threading.Thread(target=_forward_stdin, args=[task, stopper, options], daemon=True).start()
     try:
         with explaining_stalls(task.session.broker, [task.id]):
-            return _see_through(task, stopper, json)
+            return _see_through(task, stopper, options, json)
     except SystemExit:  # The terminal has closed.
         if stdin:
             with contextlib.suppress(PitasksError):
@@ -90,11 +111,25 @@ def stay_with(start: Callable[[], Task], *, json: bool, stdin: bool) -> int:
         raise PitasksError(f"lost sight of {task.id}, which was not stopped: {error}") from error
 
 
-def _see_through(task: Task, stopper: StopOnSignal, json: bool) -> int:
+def _see_through(task: Task, stopper: StopOnSignal, options: Mapping[str, Any], json: bool) -> int:
     is_shell = task.record.kind == "shell-task"
-    with task.session.waiting_for([task.id], "take-ready", pingable=not is_shell) as waiting:
-        waiting.reserve()
-        is_whole = _pass_output_on(task, stopper) if is_shell and not json else True
+    mode: Mode = "take-follow" if options.get("piped") else "take-ready"
+    with task.session.waiting_for([task.id], mode, pingable=not is_shell) as waiting:
+        is_whole, has_left = True, None
+        if mode == "take-follow":
+            is_whole = _pass_output_on(
+                logs.chunks(task.session.broker, task.id, follow=True, piped_by=waiting), stopper
+            )
+        else:
+            waiting.reserve()
+            if is_viewed(options, json):
+                from pitasks.cli.viewer import view  # Few launches need it.
+
+                if has_left := view(task.session.broker, task.id):
+                    note(f"{task.id} runs on")
+                    return 0
+            if is_shell and not json and has_left is None:
+                is_whole = _pass_output_on(task.chunks(follow=True, until_ready=True), stopper)
         result = next(waiting.results()) if is_shell else _await_answer(task, waiting, prints=not json)
         if json:
             print_json(as_placed(waiting, result) if result.outcome else task.result())
@@ -108,11 +143,11 @@ def _see_through(task: Task, stopper: StopOnSignal, json: bool) -> int:
     return FAILED if not is_whole else result.exit_status if result.outcome else 0
 
 
-def _pass_output_on(task: Task, stopper: StopOnSignal) -> bool:
+def _pass_output_on(chunks: Iterable[Chunk], stopper: StopOnSignal) -> bool:
     """False if a program that reads our stdout did not get all of the task's."""
     is_whole = True
     try:
-        for chunk in task.chunks(follow=True, until_ready=True):
+        for chunk in chunks:
             if chunk.dropped:
                 note(f"{chunk.dropped:,} bytes of the task's std{chunk.channel} were dropped here; send it to a file")
                 is_whole &= chunk.channel == "err" or is_terminal()
@@ -153,10 +188,17 @@ def _needs_explaining(result: Result) -> bool:
     return bool(is_elsewhere or not has_exited or result.error or result.note or result.denied)
 
 
-def _forward_stdin(task: Task, stopper: StopOnSignal) -> None:
+def _forward_stdin(task: Task, stopper: StopOnSignal, options: Mapping[str, Any]) -> None:
+    # Each attempt reads it from the start, so with retries all of it is kept in Redis.
+    can_stream, sent = options.get("feeds_stdin") and not (options.get("retries") or options.get("tty")), 0
     try:
         while data := _read_stdin():
             task.input(data)
+            if can_stream and (sent := sent + len(data)) >= limits.PIPED_AFTER_BYTES:
+                from pitasks.tasks.piping import write_input  # Few tasks are given that much.
+
+                write_input(task.session.broker, task.id, _read_stdin)
+                break
             while tasks.unread_inputs(task.session.broker, task.id) >= _MOST_UNREAD_INPUTS:
                 time.sleep(0.01)
         task.close_input()

@@ -1,7 +1,7 @@
 """What `run` and `agent` share: their options, and what happens once the task is launched."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import click
@@ -11,7 +11,7 @@ from pitasks.cli.joining import complete_task_id
 from pitasks.cli.printing import note, print_json, say
 from pitasks.records.errors import BadInput
 from pitasks.task import Task
-from pitasks.tasks.options import Amounts, Directory, Dollars, Flag, Option, Patterns, TaskIds, Variables, Whole
+from pitasks.tasks.options import Amounts, Directory, Dollars, Flag, Option, Patterns, Ports, TaskIds, Variables, Whole
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -34,6 +34,7 @@ _BY_TYPE: dict[object, dict[str, Any]] = {
     Directory: {"type": click.Path(readable=False)},
     Variables: {"multiple": True, "callback": _variables},
     Patterns: {"multiple": True, "callback": lambda ctx, _, given: list(given) or None},
+    Ports: {"multiple": True, "callback": lambda ctx, _, given: list(given) or None},
     TaskIds: {"multiple": True, "shell_complete": complete_task_id},
 }
 
@@ -60,11 +61,11 @@ def launch_options(table: dict[str, Option]) -> Callable[[F], F]:
 wait_option = click.option("--wait", is_flag=True, help="Print its output and exit with its code. Ctrl-C stops it.")
 
 
-def launch(start: Callable[[], Task], *, wait: bool, json: bool, stdin: bool = False) -> None:
+def launch(start: Callable[[], Task], options: Mapping[str, Any] = {}, *, wait: bool, json: bool) -> None:
     """Calls `start`, then prints the id or the record, or with `wait` stays with the task and exits as it does."""
 
     if wait:
-        click.get_current_context().exit(stay_with(lambda: with_notice(start()), json=json, stdin=stdin))
+        click.get_current_context().exit(stay_with(lambda: with_notice(start()), options, json=json))
     task = with_notice(start())
     print_json(task.record) if json else say(task.id)
 

@@ -7,6 +7,7 @@ from pitasks.cli.joining import join_session, task_argument
 from pitasks.cli.printing import is_terminal, note, print_json
 from pitasks.cli.results import note_unserved
 from pitasks.cli.stalls import explaining_stalls
+from pitasks.records.errors import PitasksError
 from pitasks.records.text import gap_marker
 from pitasks.relay.messages import headline
 from pitasks.tasks.lines import between
@@ -49,8 +50,15 @@ def command(
     if json:
         print_json({"id": task.id, "output": "".join(texts)})
     elif raw:
+        dropped = 0
         for chunk in chunks:
+            dropped += chunk.dropped
             click.echo(gap_marker(chunk.dropped).encode() + chunk.data if chunk.dropped else chunk.data, nl=False)
+        if dropped:
+            raise PitasksError(
+                f"{dropped:,} bytes of its output were not kept",
+                "use `run --wait`",
+            )
     else:
         last = "\n"
         for last in filter(None, texts):

@@ -30,6 +30,8 @@ SECTIONS = {
         "inbox": "Print and acknowledge the messages that are waiting.",
         "kill": "Stop tasks, with every process that they started.",
         "input": "Write to a task's stdin, or steer a subagent.",
+        "attach": "Use a task's live terminal.",
+        "forward": "Bring a task's server to a port here.",
     },
     "Peers, schedules and workspaces": {
         "peers": "List the other open sessions.",

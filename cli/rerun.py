@@ -1,9 +1,9 @@
-import os
 import sys
 from typing import Any
 
 import click
 
+from pitasks.cli.attached import options_to_stay
 from pitasks.cli.common import verb
 from pitasks.cli.joining import join_session, task_argument
 from pitasks.cli.launching import launch, launch_options, wait_option
@@ -37,7 +37,8 @@ def command(task_id: str, failed: bool, wait: bool, json: bool, **changes: Any) 
         value = click.prompt(f"Value of {safe(name)}", hide_input=True, err=True)
         rerun.options["env"] = {**rerun.options.get("env", {}), name: value}
     if wait and rerun.earlier.result.kind == "shell-task":
-        rerun.options["split"] = not json and not os.path.sameopenfile(1, 2)
+        added = options_to_stay(rerun.options, json=json)
+        rerun.options.update({"split": added["split"]} if isinstance(rerun.work, Mapped) else added)
     if isinstance(rerun.work, Mapped):
         return launch_map(lambda: launch_again(session, rerun), wait=wait, json=json)
-    launch(lambda: launch_again(session, rerun), wait=wait, json=json, stdin=bool(rerun.options.get("stdin")))
+    launch(lambda: launch_again(session, rerun), rerun.options, wait=wait, json=json)

@@ -1,12 +1,12 @@
-import os
 from typing import Any
 
 import click
 
+from pitasks.cli.attached import options_to_stay
 from pitasks.cli.common import Verb
 from pitasks.cli.joining import join_session
 from pitasks.cli.launching import launch, launch_options, wait_option
-from pitasks.tasks.options import FOR_COMMANDS, awaits_readiness
+from pitasks.tasks.options import FOR_COMMANDS
 
 
 class RunVerb(Verb):
@@ -43,6 +43,5 @@ def command(words: tuple[str, ...], wait: bool, json: bool, **options: Any) -> N
     One argument is a line for bash. Several are an exact argv.
     """
     session, work = join_session(), words[0] if len(words) == 1 else words
-    options["split"] = wait and not json and not os.path.sameopenfile(1, 2)
-    options["feeds_stdin"] = wait and options["stdin"] and not awaits_readiness(options)
-    launch(lambda: session.run(work, **options), wait=wait, json=json, stdin=bool(options["stdin"]))
+    options |= options_to_stay(options, json=json) if wait else {}
+    launch(lambda: session.run(work, **options), options, wait=wait, json=json)

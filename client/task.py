@@ -13,11 +13,12 @@ from pitasks.records.results import Record, Result
 from pitasks.relay.both_ways import Stream, threaded
 from pitasks.relay.mailbox import Mailbox
 from pitasks.relay.waiting import Mode, Waiting
-from pitasks.tasks import items, launch, logs
+from pitasks.tasks import items, launch, logs, terminals
 from pitasks.tasks.logs import Chunk
 from pitasks.tasks.options import FOR_SUBAGENTS, AgentOptions, RunOptions
 
 if TYPE_CHECKING:
+    from pitasks.tasks.forwarding import Forward
     from pitasks.tasks.rerunning import Rerun
 
 
@@ -108,7 +109,9 @@ class Task:
     def details(self) -> tasks.Details:
         """The result so far, with the command and directory of the launch."""
         details = tasks.look_at(self.session.broker, self.id)
-        if not (details.result.outcome or details.state.map):
+        if (screen := terminals.screen(self.session.broker, details)) is not None:
+            details.result.output = screen
+        elif not (details.result.outcome or details.state.map):
             details.result.output, details.result.dropped_bytes = logs.output_so_far(self.session.broker, details)
         return details
 
@@ -168,6 +171,22 @@ class Task:
         if text:
             tasks.send_input(self.session.broker, self.id, text.encode() if isinstance(text, str) else text)
 
+    def press(self, *keys: str) -> None:
+        """For a task with `tty=True`: keys such as "Ctrl-C", "Up", "Enter" and "q"."""
+        terminals.press(self.session.broker, self.id, keys)
+
+    def screen(self) -> str:
+        """For a task with `tty=True`: what its terminal shows, once the program has answered what was just typed."""
+        terminals.check_terminal(details := tasks.look_at(self.session.broker, self.id))
+        shown = terminals.screen(self.session.broker, details, settled=True)
+        return self.result().output if shown is None else shown
+
+    def forward(self, port: int, local: int | None = None) -> "Forward":
+        """Brings a port of its machine to 127.0.0.1 here, until that is closed. With `local=0`, read its `port`."""
+        from pitasks.tasks.forwarding import Forward, ports_of  # At the top, it would slow every command.
+
+        return Forward(self.session.broker, self.id, ports_of(port if local is None else f"{port}:{local}"))
+
     def patch(self) -> bytes:
         """What a task that ran in a workspace changed, as a git patch."""
         from pitasks.workspaces import patches  # At the top, it would slow every command.
@@ -217,6 +236,7 @@ class AsyncTask:
         self.done, self.result, self.details = threaded(task.done), threaded(task.result), threaded(task.details)
         self.logs, self.stdout, self.stderr = threaded(task.logs), threaded(task.stdout), threaded(task.stderr)
         self.input, self.close_input = threaded(task.input), threaded(task.close_input)
+        self.press, self.screen, self.forward = threaded(task.press), threaded(task.screen), threaded(task.forward)
         self.kill, self.rerun = threaded(task.kill), threaded(task.rerun)
         self.patch, self.apply = threaded(task.patch), threaded(task.apply)
         as_map = Map(task.session, task.id)

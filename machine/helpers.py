@@ -32,6 +32,10 @@ class Helpers:
         self._worked_at = self._read_at = time.monotonic()
         self._is_over = self.are_at_work = False
 
+    def start_afresh(self) -> None:
+        """For while they may be blocked through no fault of theirs."""
+        self._worked_at = self._read_at = time.monotonic()
+
     def still_working(self, leftovers: list[psutil.Process]) -> set[psutil.Process]:
         """Call it again and again. Those that it leaves out are to be stopped."""
         self._classify({process for process in leftovers if not self._is_helper.get(process)})

@@ -1,7 +1,8 @@
-"""Starts a task's main process: in a session of its own, with no terminal, and with its launcher's settings."""
+"""Starts a task's main process: in a session of its own, and with its launcher's settings."""
 
 import contextlib
 import errno
+import fcntl
 import os
 import re
 import resource
@@ -9,6 +10,7 @@ import shutil
 import signal
 import stat
 import subprocess
+import termios
 from collections.abc import Callable
 from functools import lru_cache, partial
 
@@ -25,6 +27,10 @@ _tag_new_processes = linux.tag_new_processes if linux.CAN_TAG else tag_files.tag
 
 class MissingDirectory(OSError):
     pass
+
+
+class OwnTerminal(int):
+    """A descriptor for stdin which is also to be the controlling terminal of the new session."""
 
 
 def shell_argv(line: bytes, environment: dict[bytes, bytes]) -> list[bytes]:
@@ -118,11 +124,14 @@ class Spawner:
     ) -> int:
         has_room = max(stdio) + _SPARE_DESCRIPTORS < self._wanted.limits[_OPEN_FILES][0]
         borrowed = self._borrowed if has_room and len(self._borrowed) == len(self._steps) else []
+        in_child = {} if borrowed else self._steps
+        if isinstance(stdio[0], OwnTerminal):
+            in_child = {**in_child, "terminal": _take_terminal}
         try:
             for name in borrowed:
                 self._steps[name]()
             _tag_new_processes(task_id)
-            if (borrowed or not self._steps) and self._own.umask == self._wanted.umask:
+            if not in_child and self._own.umask == self._wanted.umask:
                 # Popen then says which step failed. Conda's Python can't ask for a session in this way.
                 with contextlib.suppress(OSError, NotImplementedError):
                     return _spawn_quickly(program, argv, cwd, env, stdio)
@@ -135,7 +144,7 @@ class Spawner:
                 cwd=cwd,
                 env=env,
                 umask=self._wanted.umask,
-                preexec_fn=partial(_take, self._steps, stdio[2]) if self._steps and not borrowed else None,
+                preexec_fn=partial(_take, in_child) if in_child else None,
                 start_new_session=True,
                 close_fds=False,  # None of the worker's is inheritable.
             )
@@ -160,11 +169,15 @@ def _spawn_quickly(
         os.chdir(home)
 
 
-def _take(steps: dict[str, Callable[[], None]], stderr: int) -> None:
+def _take_terminal() -> None:
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+
+def _take(steps: dict[str, Callable[[], None]]) -> None:
     """In the child. It must not run less confined than it was asked to."""
     for name, step in steps.items():
         try:
             step()
         except (OSError, ValueError) as error:
-            os.write(stderr, f"pitasks: can't give the task its launcher's `{name}`: {error}\n".encode())
+            os.write(2, f"pitasks: can't give the task its launcher's `{name}`: {error}\n".encode())
             os._exit(125)

@@ -22,6 +22,9 @@ ANSWER_BYTES = 32 * KIB
 REDIS_LOG_BYTES = MIB
 REDIS_LOG_PIECE = 32 * KIB
 REDIS_LOG_BUDGET = 256 * MIB
+# Beyond this, the input or output of `run --wait` goes by a stream. Redis's log still has all that came before.
+PIPED_AFTER_BYTES = 256 * KIB
+TERMINAL_SIZE = (100, 30)
 DISK_LOG_BYTES = 64 * MIB
 DISK_LOG_BUDGET = 2048 * MIB
 

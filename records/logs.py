@@ -7,6 +7,8 @@ from typing import Literal, TypeAlias
 # at each change from one to the other it gains a `TURN`, with the sizes of the two so far.
 Channel = Literal["out", "err", "order"]
 TURN = struct.Struct(">QQ")
+# On a pipe's stream, the first byte of each piece says whose the rest is.
+PIPE_TAGS: dict[Channel, bytes] = {"out": b"1", "err": b"2"}
 Piece: TypeAlias = tuple[int, bytes]
 
 

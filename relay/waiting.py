@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
-from pitasks.broker import mail
+from pitasks.broker import mail, tasks
 from pitasks.broker.connection import Broker
 from pitasks.broker.requests import Request, batches, each
 from pitasks.broker.reservations import WORDS_AT_ONCE, Deadline, Reservation, process_here, signature
@@ -63,10 +63,10 @@ class Waiting(contextlib.AbstractContextManager["Waiting"]):
         self._is_interrupted = False
         self._may_have_more = False
 
-    def poll(self, seconds: float | None) -> list[Result]:
+    def poll(self, seconds: float | None, last: Sequence[Request[object]] = ()) -> list[Result]:
         """The results that arrive within one short wait. The first call makes the reservations."""
         first = [] if self._is_registered else self._registration(list(self.pending))
-        replies, words, self._is_registered = self._reservation.listen(first, seconds)
+        replies, words, self._is_registered = self._reservation.listen(first, seconds, last)
         self._note(replies)
         self._may_have_more = len(words) == WORDS_AT_ONCE
         self.was_pinged |= b"ping" in words
@@ -77,6 +77,13 @@ class Waiting(contextlib.AbstractContextManager["Waiting"]):
         if self._mode.endswith("watch"):
             arrived += filter(None, map(self._at_watch_lines, words))
         return arrived
+
+    def looks(self, task_id: str) -> Iterator[tasks.Details]:
+        """A task's details at each wake-up, or after a short wait, in one round trip each. It never ends."""
+        while True:
+            seen: list[tasks.Details] = []
+            self._arrived = self.poll(None if self.pending else 0.1, [tasks.looking_at(task_id).then(seen.append)])
+            yield from seen
 
     def _at_watch_lines(self, word: bytes) -> Result | None:
         """The result so far, with those lines as its output."""

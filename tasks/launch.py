@@ -118,9 +118,17 @@ def start(context: LaunchContext, work: Work, options: RunOptions) -> Launched:
         from pitasks.tasks import placement
 
         placement.refuse_if_too_large(context.broker, checked.head.queue or "", checked.needs)
-    launched = submit(
-        context.broker, context.caller, context.profile, checked, key=key, after=after, parent=context.parent
-    )
+    broker, caller = context.broker, context.caller
+    if not (ports := options.get("forward")):
+        launched = submit(broker, caller, context.profile, checked, key=key, after=after, parent=context.parent)
+    else:
+        from pitasks.tasks import forwarding
+
+        if checked.map or key:
+            raise BadInput("<<option:forward>> is for one new task, so not for a map or a <<option:key>>", "drop one")
+        with forwarding.at_launch(broker, ports, checked.spec, checked.head.queue or "") as serve:
+            launched = submit(broker, caller, context.profile, checked, after=after, parent=context.parent)
+            serve(launched.record.id)
     return launched._replace(is_served=False) if checked.needs else launched
 
 
@@ -339,13 +347,15 @@ def _spec(options: RunOptions, machine: str, *, is_elsewhere: bool) -> Spec:
         machine=machine,
         timeout=None if timeout is None else parse_duration(timeout, what="timeout"),
         idle_timeout=None if idle_timeout is None else parse_duration(idle_timeout, what="idle timeout"),
-        stdin=bool(options.get("stdin")),
+        stdin=bool(options.get("stdin") or options.get("tty")),
         input=_input(options),
         ready=ready,
         ready_port=port,
         ready_timeout=None if ready_timeout is None else parse_duration(ready_timeout, what="ready timeout"),
         watch=watch,
-        split=bool(options.get("split")),
+        split=bool(options.get("split")) and not options.get("tty"),
+        piped=bool(options.get("piped")),
+        tty=bool(options.get("tty")),
         guarded=bool(options.get("guarded")),
         keep_daemons=bool(options.get("keep_daemons")),
         feeder=Process.of(os.getpid()) if options.get("feeds_stdin") else None,

@@ -1,7 +1,9 @@
 """Reads a task's output from wherever most of it is: the worker's disk if that is this machine's, else Redis."""
 
 from collections.abc import Generator, Iterator
+from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import chain
 from threading import Event
 from typing import NamedTuple
 
@@ -15,7 +17,7 @@ from pitasks.broker.stored import EarlierAttempt
 from pitasks.machine.identity import this_machine
 from pitasks.machine.logfile import log_prefix, read_log
 from pitasks.records import limits
-from pitasks.records.errors import BadInput
+from pitasks.records.errors import BadInput, Refused
 from pitasks.records.logs import TURN, Channel, Piece, clip
 from pitasks.records.results import Outcome, own_output
 from pitasks.records.text import LineCleaner, excerpt, gap_marker, plural
@@ -64,10 +66,12 @@ def chunks(
     until_ready: bool = False,
     stop: Event | None = None,
     attempt: int | None = None,
+    piped_by: Waiting | None = None,
 ) -> Iterator[Chunk]:
     """The whole log and, with `follow`, the rest as it comes. A map's is that of each item, whole, as it ends.
 
     Unless an `attempt` is given, it is the latest one's or, with `follow`, each one's in turn.
+    The launcher of a `piped` task gives its wait, in a mode that follows, and then misses nothing.
     """
 
     def goes_on(details: tasks.Details) -> bool:
@@ -75,7 +79,7 @@ def chunks(
             details.result.outcome or (until_ready and details.state.ready) or (stop and stop.is_set())
         )
 
-    details = tasks.look_at(broker, task_id)
+    details = next(piped_by.looks(task_id)) if piped_by else tasks.look_at(broker, task_id)
     if details.state.map:
         for _map, ended in items.rounds(broker, details, items.outputs, goes_on):
             for _, output in ended:
@@ -85,6 +89,8 @@ def chunks(
     if attempt and not 1 <= attempt <= latest:
         raise BadInput(f"{task_id} has had {plural(latest, 'attempt')}, so it has no attempt {attempt}")
     number, read = attempt or (1 if follow else latest), _from_the_start()
+
+    last_piped = 0
 
     def new_chunks(details: tasks.Details) -> Generator[Chunk, None, bool]:
         """Returns whether the attempt that was asked for has been followed by another."""
@@ -98,17 +104,38 @@ def chunks(
         yield from _new_chunks(broker, details, read)
         return False
 
-    if (yield from new_chunks(details)) or not follow or details.result.outcome:
+    def piped_chunks(details: tasks.Details) -> Iterator[Chunk]:
+        """If the pipe fails, the next look tries again, or finds the rest in the log."""
+        nonlocal last_piped
+        from pitasks.tasks.piping import read_output  # Few tasks print that much.
+
+        with suppress(Refused):
+            for part in read_output(broker, task_id):
+                if isinstance(part, tasks.Details):
+                    yield from new_chunks(part)
+                    continue
+                channel, data, end = part
+                yield Chunk(channel, data, end - len(data) - read[channel])
+                read[channel] = end
+        last_piped = details.state.attempt.number if details.state.attempt else 0
+
+    if not piped_by and ((yield from new_chunks(details)) or not follow or details.result.outcome):
         return
-    with Waiting(broker, Caller(details.state.session), [task_id], "follow") as waiting:
-        while goes_on(details):
-            waiting.poll(None if waiting.pending else 0.1)
-            try:
-                details = tasks.look_at(broker, task_id)
-                if (yield from new_chunks(details)):
+    with ExitStack() as stack:
+        waiting = piped_by or stack.enter_context(Waiting(broker, Caller(details.state.session), [task_id], "follow"))
+        for latest_look in chain([details] if piped_by else [], waiting.looks(task_id)):
+            with suppress(ConnectionError):  # It is not done until all of it has been read.
+                if piped_by and _awaits_its_reader(latest_look, last_piped):
+                    yield from piped_chunks(latest_look)
+                elif (yield from new_chunks(latest_look)) or not goes_on(latest_look):
                     return
-            except ConnectionError:
-                details.result.outcome = None  # Not done until all of it has been read.
+
+
+def _awaits_its_reader(details: tasks.Details, last_piped: int) -> bool:
+    attempt = details.state.attempt
+    if not attempt or details.state.phase != "started" or attempt.number == last_piped:
+        return False
+    return attempt.out_size + attempt.err_size >= limits.PIPED_AFTER_BYTES
 
 
 def item_chunks(broker: Broker, output: bytes | tasks.Details, *, is_patient: bool) -> Iterator[Chunk]:

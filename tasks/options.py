@@ -30,6 +30,7 @@ Amounts = str | Mapping[str, int | str] | None
 Directory = str | os.PathLike[str] | None
 Input = str | bytes | None
 Patterns = str | Sequence[str] | None
+Ports = int | str | Sequence[int | str] | None
 Permits = dict[str, Permit] | None
 Variables = Mapping[str, str] | None
 # Shown each subagent's plan and directory before anything is launched. It may narrow the plan, or raise.
@@ -55,6 +56,7 @@ VALUE_TYPES: dict[object, ValueType] = {
     Input: ValueType(None, (str, bytes), "a str or bytes"),
     Variables: ValueType(dict[str, str], Mapping, "a dict of str"),
     Patterns: ValueType(list[str], (str, list, tuple), "a pattern, or a list of them"),
+    Ports: ValueType(list[str], (int, str, list, tuple), "a port, or a list of them"),
     Permits: ValueType(None, dict, "a dict"),
     TaskIds: ValueType(list[str], object, "tasks, or their ids"),
     Goal | None: ValueType(None, Goal, "a pitasks.Goal"),
@@ -179,6 +181,24 @@ class RunOptions(LaunchOptions, total=False):
     watch: Annotated[
         Text, Option("Send matching lines as events.", "Regex: send me matching lines", "REGEX", schedules=False)
     ]
+    tty: Annotated[
+        Flag,
+        Option(
+            "Give it a terminal, for `pitasks attach` and `input`.",
+            "Terminal, for interactive programs",
+            schedules=False,
+        ),
+    ]
+    forward: Annotated[
+        Ports,
+        Option(
+            "Bring its port to a loopback port here. Repeatable.",
+            "Its ports to bring here",
+            "PORT[:LOCAL]",
+            schedules=False,
+        ),
+    ]
+    piped: Annotated[Flag, _FOR_HOSTS]  # Have it wait for this process to read its output, as `run --wait` does.
     input: Annotated[Input, _FOR_HOSTS]  # For Python: all that its stdin gets.
     split: Annotated[Flag, _FOR_HOSTS]  # Keep stderr apart from stdout, as `run --wait` does.
     feeds_stdin: Annotated[Flag, _FOR_HOSTS]  # End its stdin when this process ends.

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import errno
+import fcntl
 import os
 import resource
 import signal
@@ -9,9 +11,12 @@ from collections.abc import Callable
 
 from pitasks.machine import linux
 from pitasks.machine.liveness import Process
+from pitasks.machine.spawn import OwnTerminal
+from pitasks.records.errors import Refused
 from pitasks.records.logs import Channel
 
 _READ_BYTES = 64 * 1024
+_WIDE_PIPE_BYTES = 256 * 1024
 # A pipe holds at most this much unless its writer enlarged it, and one that a leftover keeps filling never empties.
 _READS_TO_DRAIN = 64
 _EMPTY_INPUT = os.open(os.devnull, os.O_RDONLY)
@@ -31,6 +36,13 @@ def _discard(channel: Channel, data: bytes) -> None:
     pass
 
 
+def _widen(pipe: int) -> None:
+    """Fewer, larger reads and writes. Only Linux can, and only up to the user's allowance."""
+    if hasattr(fcntl, "F_SETPIPE_SZ"):
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _WIDE_PIPE_BYTES)
+
+
 def _peak_memory(usage: resource.struct_rusage) -> int:
     """Linux counts what a process had before its exec, which is all of this worker. Below that, the answer is 0."""
     global _own_peak_kib
@@ -42,6 +54,10 @@ def _peak_memory(usage: resource.struct_rusage) -> int:
 
 
 class Child:
+    # In place of pipes: our end of a terminal, and the process's. Whoever set this closes them.
+    terminal: tuple[int, int] | None = None
+    _read_bytes = _READ_BYTES
+
     def __init__(
         self, loop: asyncio.AbstractEventLoop, on_exit: Callable[[], None], on_input_written: Callable[[], None]
     ) -> None:
@@ -76,16 +92,7 @@ class Child:
         self._on_output: Callable[[Channel, bytes], None] = on_output
         its_ends: list[int] = []
         try:
-            for channel in ("out", "err") if split else ("out",):
-                ours, theirs = os.pipe()
-                its_ends.append(theirs)
-                self.outputs[ours] = channel
-            stdio = (_EMPTY_INPUT, its_ends[0], its_ends[-1])
-            if stdin:
-                theirs, self._stdin = os.pipe()
-                its_ends.append(theirs)
-                os.set_blocking(self._stdin, False)
-                stdio = (theirs, *stdio[1:])
+            stdio = self._use_terminal(*self.terminal) if self.terminal else self._make_pipes(its_ends, split, stdin)
             self.pid, self.has_started = spawn(stdio), True
         except BaseException:
             self._close_pipes()
@@ -98,6 +105,45 @@ class Child:
             self._loop.add_reader(descriptor, self._on_readable, descriptor)
         if self._is_watched:
             self._loop.call_soon(self._watch)
+
+    def _make_pipes(self, its_ends: list[int], split: bool, stdin: bool) -> tuple[int, ...]:
+        for channel in ("out", "err") if split else ("out",):
+            ours, theirs = os.pipe()
+            its_ends.append(theirs)
+            self.outputs[ours] = channel
+        stdio = (_EMPTY_INPUT, its_ends[0], its_ends[-1])
+        if not stdin:
+            return stdio
+        theirs, self._stdin = os.pipe()
+        its_ends.append(theirs)
+        os.set_blocking(self._stdin, False)
+        return (theirs, *stdio[1:])
+
+    def _use_terminal(self, ours: int, theirs: int) -> tuple[int, ...]:
+        self.outputs[os.dup(ours)] = "out"
+        self._stdin = os.dup(ours)
+        return (OwnTerminal(theirs), theirs, theirs)
+
+    def pause_output(self) -> None:
+        """The process blocks once its pipe is full. What is there at its exit is still read."""
+        for descriptor in self.outputs:
+            self._loop.remove_reader(descriptor)
+
+    def resume_output(self) -> None:
+        for descriptor in self.outputs:
+            self._loop.add_reader(descriptor, self._on_readable, descriptor)
+
+    def widen_pipes(self) -> None:
+        self._read_bytes = _WIDE_PIPE_BYTES
+        for descriptor in self.outputs:
+            _widen(descriptor)
+
+    def copy_of_stdin(self) -> int:
+        """For a thread to write to, and then close."""
+        if self._stdin is None:
+            raise Refused("the task has no open stdin")
+        _widen(self._stdin)
+        return os.dup(self._stdin)
 
     @property
     def process(self) -> Process | None:
@@ -155,9 +201,11 @@ class Child:
         if descriptor not in self.outputs:
             return False
         try:
-            data = os.read(descriptor, _READ_BYTES)
+            data = os.read(descriptor, self._read_bytes)
         except BlockingIOError:
             return False
+        except OSError:  # How a terminal ends on Linux.
+            data = b""
         if data:
             self._on_output(self.outputs[descriptor], data)
         else:
@@ -189,8 +237,9 @@ class Child:
                 while self._unwritten and self._unwritten[0]:
                     rest = self._unwritten[0][os.write(self._stdin, self._unwritten[0]) :]
                     self._unwritten[:1] = [rest] if rest else []
-            except BrokenPipeError:
-                pass
+            except OSError as error:
+                if error.errno not in (errno.EPIPE, errno.EIO):
+                    raise
             if self._unwritten:
                 self._close_stdin()
             else:
@@ -222,7 +271,7 @@ class Child:
 
     @property
     def stdin_name(self) -> str:
-        return "" if self._stdin is None else linux.pipe_name(self._stdin)
+        return "" if self._stdin is None or self.terminal else linux.pipe_name(self._stdin)
 
     def close(self) -> None:
         self.is_closed = True

@@ -11,6 +11,7 @@ from pitasks.records.states import Reason
 from pitasks.records.text import one_line
 from pitasks.workers.drivers.shell import shell
 from pitasks.workers.drivers.subagent import subagent
+from pitasks.workers.drivers.terminal import terminal
 from pitasks.workers.highlighting import add_highlights
 from pitasks.workers.run_context import RunContext
 from pitasks.workers.stages.attempt import attempt
@@ -26,6 +27,7 @@ from pitasks.workers.stages.item import item
 from pitasks.workers.stages.launcher_context import launcher_context, note_stricter
 from pitasks.workers.stages.memory_limit import memory_limit
 from pitasks.workers.stages.needs import needs
+from pitasks.workers.stages.pipe import pipe
 from pitasks.workers.stages.sandbox import check_workspace, enter_sandbox, resolve_sandbox
 from pitasks.workers.stages.setup import set_up
 from pitasks.workers.stages.stdin_feeder import stdin_feeder
@@ -41,6 +43,7 @@ _encode = msgspec.json.Encoder().encode
 STAGES = (
     time_limit,
     environment,
+    pipe,
     attempt,
     needs,
     item,
@@ -59,6 +62,7 @@ STAGES = (
     # One of the drivers sets the argv. A stage that wraps the argv goes after them.
     shell,
     subagent,
+    terminal,
     host_shell,
     enter_sandbox,
     # These begin as the process does, so no stage that takes time goes after them.

@@ -41,7 +41,7 @@ def target_of(run: RunContext) -> Target:
 
 def _to_stop(run: RunContext) -> Target:
     child, target = run.child, target_of(run)
-    target.add_outputs(child.outputs)
+    target.add_outputs(() if child.terminal else child.outputs)
     if run.stopped:
         target.kill_after, target.give_up_after = run.grace, run.grace + 5
     else:

@@ -18,7 +18,7 @@ from pitasks.records.shell import HostShell
 from pitasks.tasks.environment import CONTEXT, SHELL
 from pitasks.workers.options import Options
 
-# Output shows as it is printed, and nothing stops to ask.
+# For a task with no terminal: output shows as it is printed, and nothing stops to ask.
 _DEFAULTS = {b"PYTHONUNBUFFERED": b"1", b"GIT_TERMINAL_PROMPT": b"0"}
 _decode = msgspec.msgpack.Decoder(dict[bytes, bytes]).decode
 
@@ -37,12 +37,13 @@ class Environments:
         names = [name for name in os.environ if daemons.is_basic(name) or name in options.pass_env]
         base = {name: os.environb[name] for name in map(os.fsencode, names)}
         home = {b"PITASKS_HOME": bytes(settings.state_dir())} if os.environ.get("PITASKS_HOME") else {}
-        self._base = Inheritance(_without_editors({**_DEFAULTS, **base, **home}), None)
+        self._base = [Inheritance(_fitted({**base, **home}, has_terminal), None) for has_terminal in (False, True)]
         # Never with its password. With the private broker no URL is set, so that a task can restart it.
         self._url = {} if options.embedded else {b"PITASKS_URL": os.fsencode(str(options.address))}
 
     def inherited(self, spec: Spec) -> Inheritance:
-        return _handed_over(spec.env_file) if spec.env_file and spec.machine == self._machine else self._base
+        is_handed_over = spec.env_file and spec.machine == self._machine
+        return _handed_over(spec.env_file, spec.tty) if is_handed_over else self._base[spec.tty]
 
     def for_task(
         self, inherited: Inheritance, state: TaskState, spec: Spec, own_values: bytes | None
@@ -53,13 +54,13 @@ class Environments:
             b"PITASKS_SESSION": state.session.encode(),
             b"PITASKS_INCARNATION": state.incarnation.encode(),
             b"PWD": spec.cwd,
-            **(_without_editors(_decode(own_values)) if own_values else {}),
+            **((dict if spec.tty else _without_editors)(_decode(own_values)) if own_values else {}),
             b"PITASKS_TASK": state.id.encode(),
         }
 
 
 @lru_cache(maxsize=8)
-def _handed_over(path: str) -> Inheritance:
+def _handed_over(path: str, has_terminal: bool) -> Inheritance:
     try:
         with open(path, "rb") as file:
             handed = _decode(file.read())
@@ -69,10 +70,17 @@ def _handed_over(path: str) -> Inheritance:
     handed.pop(ATTEMPT_VARIABLE.encode(), None)
     context, shell = handed.pop(CONTEXT, None), handed.pop(SHELL, None)
     return Inheritance(
-        _without_editors({**_DEFAULTS, **handed}),
+        _fitted(handed, has_terminal),
         decode_context(context) if context else None,
         msgspec.json.decode(shell, type=HostShell) if shell else None,
     )
+
+
+def _fitted(variables: dict[bytes, bytes], has_terminal: bool) -> dict[bytes, bytes]:
+    if not has_terminal:
+        return _without_editors({**_DEFAULTS, **variables})
+    kept = {name: value for name, value in variables.items() if name not in (b"COLUMNS", b"LINES")}
+    return kept | {b"TERM": b"xterm-256color"}  # Its launcher's describes another terminal, or none.
 
 
 def _without_editors(variables: dict[bytes, bytes]) -> dict[bytes, bytes]:

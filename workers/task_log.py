@@ -11,6 +11,8 @@ from pitasks.records.text import excerpt
 
 class TaskLog:
     lines_aside = 0
+    # Unlike a listener, it is told the channel, and gets what is written aside too.
+    tee: Callable[[Channel, bytes], None] | None = None
 
     def __init__(self, task_id: str, folder: str, *, split: bool, attempt: int = 1) -> None:
         self.task_id, self.attempt, self._folder = task_id, attempt, folder
@@ -30,6 +32,8 @@ class TaskLog:
         self.note_activity()
         for listener in self.listeners:
             listener(data)
+        if self.tee:
+            self.tee(channel, data)
 
     def write_aside(self, data: bytes) -> None:
         """For what comes before the command, such as its set-up: it is in the log, but not in the result."""
@@ -37,6 +41,8 @@ class TaskLog:
             self._turn_to("err")
         self._writer("err").write(data)
         self.lines_aside += data.count(b"\n")
+        if self.tee:
+            self.tee("err", data)
         for listener in self.listeners:
             listener(data)
 

@@ -16,5 +16,6 @@ if size > REDIS_LOG_BYTES then call('XTRIM', log .. ':tail', 'MINID', whole(size
 task.attempt[field], task.attempt.hasLog = size, true
 save(task)
 for token, mode in pairs(task.waiters or {}) do
-  if mode == 'follow' and is_alive(token) and call('EXISTS', WAKE_UPS .. token) == 0 then wake(token, 'output') end
+  local follows = string.sub(mode, -6) == 'follow'
+  if follows and is_alive(token) and call('EXISTS', WAKE_UPS .. token) == 0 then wake(token, 'output') end
 end

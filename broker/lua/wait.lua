@@ -60,7 +60,7 @@ for _, task in ipairs(tasks) do
   elseif event and event.state ~= 'submitted' then
     local fields = call('XRANGE', MAIL .. task.session, event.entry, event.entry)[1][2]
     wake(token, watch_word(task, task.event, fields[4]))
-  elseif mode == 'follow' then
+  elseif mode == 'follow' or (string.sub(mode, -6) == 'follow' and task.attempt and task.attempt.hasLog) then
     wake(token, 'output')
   elseif pingable and task.asker and is_alive(task.asker) then
     local ping = delivery_of(task.session, task.ping)

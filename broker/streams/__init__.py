@@ -42,6 +42,12 @@ def _invite(*, id: str, token: str, service: str, request: str, turn: int) -> tu
     """
 
 
+@open_to("workers", id="task")
+@script
+def is_waited_for(*, id: str) -> bool:
+    """Whether some live process waits for the task, and so may yet open a stream to read it."""
+
+
 def open_stream(broker: Broker, task_id: str, service: str, request: object = None, *, seconds: float = 10) -> Stream:
     """Returns once a worker has answered, and raises `WorkerAway` if none has within `seconds`.
 

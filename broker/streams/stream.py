@@ -14,7 +14,7 @@ from pitasks.broker.address import Address
 from pitasks.broker.streams.duplex import Subscription, wait_for
 from pitasks.broker.streams.ledger import LARGEST_PIECE_BYTES, PIECE_BYTES, Kind, Ledger, Piece
 from pitasks.records import limits
-from pitasks.records.errors import BrokerDown, PitasksError
+from pitasks.records.errors import BrokerDown, PitasksError, Refused
 from pitasks.records.text import one_line
 
 _BEAT_SECONDS = 1.0
@@ -23,13 +23,15 @@ _DEAD_CONNECTION_SECONDS = 15.0
 # For a peer that no network can cut off: time enough for it to come back to a Redis that has restarted.
 _UNSUBSCRIBED_SECONDS = 3.0
 _FAREWELL_SECONDS = 1.0
+# The least time that a peer is given to be heard again.
+_AFTER_A_PAUSE_SECONDS = 30.0
 
 
 class StreamBroken(PitasksError, ConnectionError):
     """The other end has gone, or can't be reached, before the stream was through."""
 
 
-class StreamRefused(PitasksError):
+class StreamRefused(Refused):
     """The other end raised this error."""
 
 
@@ -48,6 +50,7 @@ class Stream:
         self._has_finished = self._is_closed = self._is_pump_waiting = False
         self._failure: PitasksError | None = None
         self._heard_at = self._subscribed_at = time.monotonic()
+        self._beat_on_wall = time.time()
         self._alarm, self._ring = os.pipe()
         self._pump = threading.Thread(target=self._stay_connected, name="stream", daemon=True)
         self._pump.start()
@@ -163,6 +166,7 @@ class Stream:
                         self._say_farewell(subscription)
                 except (BrokerDown, OSError, hiredis.ProtocolError):
                     pause = 0.01 if time.monotonic() - began > 1 else min(2 * pause + 0.01, 0.5)
+                    self._allow_for_a_pause()
                     self._check_patience()
                     with self._changed:
                         self._is_pump_waiting = False
@@ -201,14 +205,21 @@ class Stream:
                 read_at = now
                 self._hear(list(subscription.frames(data)))
             if now - beat_at >= _BEAT_SECONDS:
-                if now - beat_at > 3 * _BEAT_SECONDS:  # This process was stopped, so it can't say who was silent.
-                    read_at = self._subscribed_at = self._heard_at = now
+                if self._allow_for_a_pause():
+                    read_at = self._subscribed_at = now
                 beat_at = now
                 if now - read_at > _DEAD_CONNECTION_SECONDS:
                     raise TimeoutError
                 self._check_peer(subscription, now)
                 with self._changed:
                     ledger.report()
+
+    def _allow_for_a_pause(self) -> bool:
+        """After Ctrl-Z or a laptop's sleep, which only the wall clock shows, the peer may have given up long ago."""
+        pause, self._beat_on_wall = time.time() - self._beat_on_wall, time.time()
+        if pause > _AFTER_A_PAUSE_SECONDS:
+            self._heard_at = time.monotonic() - min(pause, limits.STREAM_PATIENCE_SECONDS - _AFTER_A_PAUSE_SECONDS)
+        return pause > 3 * _BEAT_SECONDS
 
     def _hear(self, frames: list[bytes]) -> None:
         if frames:

@@ -46,15 +46,15 @@ _NETWORK = """\
 (allow network-outbound (remote ip "*:*") (literal "/private/var/run/mDNSResponder"))"""
 
 
-def prefix(sandbox: Sandbox, layout: Layout) -> list[str]:
+def prefix(sandbox: Sandbox, layout: Layout, terminal: str | None = None) -> list[str]:
     """Words to put before an argv. sandbox-exec becomes the command, or fails without running it."""
     if not os.access(PROGRAM, os.X_OK):
         raise Refused(f"a sandbox needs {PROGRAM}, which is missing", "run it on another machine")
-    text, parameters = profile(sandbox, layout)
+    text, parameters = profile(sandbox, layout, terminal)
     return [PROGRAM, "-p", text, *(f"-D{name}={path}" for name, path in parameters.items()), "--"]
 
 
-def profile(sandbox: Sandbox, layout: Layout) -> tuple[str, dict[str, str]]:
+def profile(sandbox: Sandbox, layout: Layout, terminal: str | None = None) -> tuple[str, dict[str, str]]:
     """The text, and its parameters."""
     parameters: dict[str, str] = {}
 
@@ -76,6 +76,8 @@ def profile(sandbox: Sandbox, layout: Layout) -> tuple[str, dict[str, str]]:
             lines.append(f"({writes} network-bind network-inbound (local unix-socket {below}))")
     # So that a path which leads through a hidden folder can be resolved.
     lines += ["(allow file-read-metadata (vnode-type DIRECTORY))", _DEVICES]
+    if terminal:
+        lines.append(f'(allow file-read* file-write-data file-ioctl (literal "/dev/tty") (literal {named(terminal)}))')
     for path in (*layout.pinned(), *layout.links):
         lines.append(f"(deny file-write-create file-write-unlink (literal {named(path)}))")
     return "\n".join(lines), parameters

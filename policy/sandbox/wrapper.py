@@ -8,6 +8,7 @@ import os
 import signal
 from collections.abc import Callable
 
+from pitasks.machine.spawn import OwnTerminal
 from pitasks.policy.sandbox import bubblewrap
 from pitasks.policy.sandbox.layout import Layout
 from pitasks.records.sandbox import Sandbox
@@ -47,7 +48,7 @@ class Wrapper:
             before = [self._bwrap, "--args", arguments, self._bash, "-pc", script, "sandbox"]
             if again := [os.fsdecode(name + b"=" + environment[name]) for name in _SHELLS_OWN if name in environment]:
                 before += [bubblewrap.system_program("env"), *again]
-            before += [self._setsid, "--"]
+            before += [self._setsid, *["--ctty"] * isinstance(stdio[0], OwnTerminal), "--"]
             marker = {
                 name: value for name, value in environment.items() if name in (b"PITASKS_TASK", b"PITASKS_ATTEMPT")
             }

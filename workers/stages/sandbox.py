@@ -79,7 +79,8 @@ async def enter_sandbox(run: RunContext) -> AsyncIterator[None]:
             restored = cleanup.enter_context(bubblewrap.links_kept(layout))
         else:
             check_program(run.argv, run.cwd, run.environment)
-            run.argv = [*map(os.fsencode, seatbelt.prefix(sandbox, layout)), *run.argv]
+            terminal = os.ttyname(run.child.terminal[1]) if run.child.terminal else None
+            run.argv = [*map(os.fsencode, seatbelt.prefix(sandbox, layout, terminal)), *run.argv]
         yield
     if restored:
         run.notes.append(f"it changed protected links, which were put back: {some_of(restored, 3)}")
