@@ -75,6 +75,8 @@ class Evidence:
     item_runs: list
     # By tasks that have retries, as (task id, attempt) when each attempt starts.
     attempts: list
+    # Those that were asked to stop. One that was failing just then ends so, and has no retry.
+    stopped: set
     processes: list
     keys: list
 
@@ -85,14 +87,14 @@ class Evidence:
             [one for one in written if one["what"] == it] for it in ("accepted", "placed", "opened")
         )
         ids = [one["task"] for one in accepted]
-        results = {task: found and found.result for task, found in zip(ids, tasks.look(broker, ids), strict=True)}
+        details = dict(zip(ids, tasks.look(broker, ids), strict=True))
+        results = {task: found and found.result for task, found in details.items()}
+        stopped = {task for task, found in details.items() if found and found.state.stop}
         runs, ends = ([tuple(line.split()) for line in lines(folder / name)] for name in ("runs", "ends"))
         items = {task: list(in_order(broker, task)) for task, result in results.items() if result and result.item_count}
         item_runs = lines(folder / "item-runs")
         attempts = [(task, int(number)) for task, number in map(str.split, lines(folder / "attempts"))]
-        return cls(
-            wanted, accepted, placed, opened, runs, ends, results, items, item_runs, attempts, processes=[], keys=[]
-        )
+        return cls(wanted, accepted, placed, opened, runs, ends, results, items, item_runs, attempts, stopped, [], [])
 
     def findings(self):
         """For each promise, the cases that break it."""
@@ -162,7 +164,7 @@ class Evidence:
                 return False
         if result.state in ("completed", "failed") and result.output != f"{len(ended)}\n":
             return False
-        is_given_up_too_soon = result.outcome.kind == "failed" and len(ended) <= RETRIES
+        is_given_up_too_soon = result.outcome.kind == "failed" and len(ended) <= RETRIES and id not in self.stopped
         are_all_due = all(reason in ("failed", "lost") for reason, _ in ended[:-1])
         return are_all_due and not is_given_up_too_soon and max(ran, default=0) <= len(ended) <= RETRIES + 1
 
