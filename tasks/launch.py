@@ -193,6 +193,8 @@ def active_virtualenv(shell: HostShell | None) -> bytes:
 
 
 def _as_map(launch: Draft, work: Mapped) -> Draft:
+    if len(launch.spec.input) > limits.COMMAND_BYTES:
+        raise BadInput("each item gets a copy of a map's input, so its limit is 100 KiB", "put it in a file")
     launch.spec.quotings, launch.spec.shards = work.quotings, work.plan.shards
     launch.map, launch.items = work.plan, work.items
     if launch.head.persistent and not work.plan.jobs:  # None is meant to end, so none may wait for another.

@@ -1,6 +1,7 @@
 include('jobs', 'packs')
 -- A map's items become tasks only as they near a slot. Its `progress` is the tally of them: see maps.py.
-local MOST_FED, MOST_FED_BYTES, MEASURED_FOR = 32, 4000000, 2000
+-- One script may start or end dozens of items, so each of those queues only two more.
+local MOST_FED, MEASURED_FOR, MOST_WIDENED = 2, 2000, '20'
 
 local function load_map(id)
   local state, progress = unpack(call('HMGET', TASK .. id, 'state', 'progress'))
@@ -40,22 +41,23 @@ end
 -- As in maps.py. After a rollback an item gets the id that it had, so no worker runs it twice.
 local function item_id(id, number) return 'b' .. string.sub(redis.sha1hex(id .. '.' .. whole(number)), 1, 14) end
 
--- Queues as many items as the map has room for, and saves its tally.
-local function feed(task, tally)
+-- Queues items that the map has room for, and saves its tally. If there is room for more, their starts go on with it.
+local function feed(task, tally, most)
   local id, map = task.id, task.map
   if not map.jobs and now() - (tally.measuredAt or 0) >= MEASURED_FOR then
     tally.cpus, tally.measuredAt = cpus_for(task.queue), now()
   end
-  local room = is_halted(task, tally) and 0 or math.min((map.jobs or tally.cpus) - tally.open, tally.total - tally.fed)
+  local width = is_halted(task, tally) and 0 or math.min(map.jobs or tally.cpus, MAP_JOBS)
+  local room = math.min(width - tally.open, tally.total - tally.fed)
   if room > 0 then
     local stored, spec, env = unpack(call('HMGET', TASK .. id, 'template', 'spec', 'env'))
-    local count = math.min(room, MOST_FED, math.ceil(MOST_FED_BYTES / (#spec + #(env or ''))))
-    for index = 1, count do
+    local count = math.min(room, most or MOST_FED)
+    for _ = 1, count do
       local child, job = unpack(decode(stored))
       tally.fed, tally.open = tally.fed + 1, tally.open + 1
       child.id, child.item, child.name = item_id(id, tally.fed), tally.fed, next_text(id, tally)
       child.seq = whole(call('INCR', SEQUENCE))
-      child.feeds = not map.startedAt or (index == count and count < room) or nil
+      child.feeds = not map.startedAt or count < room or nil
       job.data = string.gsub(job.data, id, child.id)
       create_job(child, job)
       enqueue(child)
@@ -68,7 +70,7 @@ local function feed(task, tally)
   save_tally(task, tally)
 end
 
--- For an item that may be its map's first to start, or that was the last which one script could queue.
+-- For an item that may be its map's first to start, or that was queued with room to spare.
 local function feed_on_start(child)
   local task, tally = load_map(child.group)
   if not task then return end
@@ -82,7 +84,7 @@ end
 
 -- A worker has come, so maps that run one item for each CPU may have room for more.
 local function widen_maps()
-  for _, id in ipairs(call('SRANDMEMBER', MAPS, whole(STEP_TASKS / 10))) do
+  for _, id in ipairs(call('SRANDMEMBER', MAPS, MOST_WIDENED)) do
     local task, tally = load_map(id)
     if task then
       tally.measuredAt = nil

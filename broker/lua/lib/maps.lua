@@ -1,6 +1,6 @@
 include('feeding')
 -- How a map begins and ends. It is a task that no worker takes: it is `mapping` while any of its items is unfinished.
-local FAILURES_KEPT, TAIL_BYTES, NAME_BYTES = 20, 1200, 200
+local FED_FIRST, FAILURES_KEPT, TAIL_BYTES, NAME_BYTES = 8, 20, 1200, 200
 
 local function end_map(task, tally)
   local stop = task.stop or {}
@@ -20,7 +20,7 @@ local function open_map(task)
   set_job_status(task, 'started')
   save(task)
   local _, tally = load_map(task.id)
-  if tally.total == 0 then end_map(task, tally) else feed(task, tally) end
+  if tally.total == 0 then end_map(task, tally) else feed(task, tally, FED_FIRST) end
 end
 
 -- Both cut at the edge of a UTF-8 character.
