@@ -33,6 +33,10 @@ class HostRules:
     def shell(self) -> HostShell | None:
         return None
 
+    def has_rules(self) -> bool:
+        """Whether there is any command that it would forbid, ask about or confine."""
+        return False
+
     def on_command(self, line: str, *, unsandboxed: bool) -> Ruling:
         """For a line typed into the host's shell, in the call's directory. The model may ask to leave the sandbox."""
         return Ruling("allow")
@@ -55,6 +59,9 @@ class UnknownRules(HostRules):
 
     def __init__(self, reason: str) -> None:
         self._ruling = Ruling("ask", reason)
+
+    def has_rules(self) -> bool:
+        return True
 
     def on_command(self, line: str, *, unsandboxed: bool) -> Ruling:
         return self._ruling

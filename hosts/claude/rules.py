@@ -72,6 +72,12 @@ class ClaudeRules(HostRules):
             self._shells[key] = found
         return self._shells[key]
 
+    def has_rules(self) -> bool:
+        facts = self._facts
+        hooks = [hook for hook in facts.merged.hooks.get("PreToolUse", ()) if "pitasks" not in str(hook)]
+        restricts = hooks or any(any(facts.rules(kind)) for kind in ("deny", "ask")) or "Bash" not in facts.tools
+        return bool(self._caller.mode != "bypassPermissions" or self._has_sandbox or restricts)
+
     def on_command(self, line: str, *, unsandboxed: bool) -> Ruling:
         return self._on_line(line, "Background task", unsandboxed)
 

@@ -56,6 +56,11 @@ class CodexRules(HostRules):
             variables["CODEX_SANDBOX_NETWORK_DISABLED"] = "1"
         return HostShell(variables=variables | {"CODEX_THREAD_ID": self._thread.id})
 
+    def has_rules(self) -> bool:
+        if self._translation.sandbox or self._is_untrusted or any(self._doubts()) or not (settings := self._settings):
+            return True
+        return settings.feature("shell_tool") is False or ExecPolicy(self._thread.codex.program, settings).restricts
+
     def on_command(self, line: str, *, unsandboxed: bool) -> Ruling:
         if unsandboxed and self._policy == "never":
             return self._on_leaving(None)

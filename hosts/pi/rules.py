@@ -91,6 +91,9 @@ class PiRules(HostRules):
         shell = self._limits.shell
         return HostShell(variables=shell.variables, argv=(os.path.expanduser(shell.path), "-c"), prelude=shell.prefix)
 
+    def has_rules(self) -> bool:
+        return bool(self._gates or not self._has_shell or self._replacement("bash"))
+
     def on_command(self, line: str, *, unsandboxed: bool) -> Ruling:
         if not self._has_shell:
             return Ruling("deny", "pi's bash tool is turned off")

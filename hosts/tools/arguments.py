@@ -88,6 +88,7 @@ class Kill(Arguments):
 class Input(Arguments):
     id: str
     text: str = ""
+    keys: Annotated[list[str], Meta(description="For a tty, like Ctrl-C, Up, q")] = []
     close: Annotated[bool, Meta(description="Then close stdin")] = False
 
 

@@ -8,7 +8,7 @@ from pitasks.machine.patterns import compile_pattern
 from pitasks.records.errors import BadInput
 from pitasks.relay.messages import headline, wrapped
 from pitasks.task import Task
-from pitasks.tasks import lines, logs
+from pitasks.tasks import lines, logs, terminals
 
 _MOST_CONTEXT = 200
 
@@ -18,7 +18,16 @@ def read_logs(call: Call, given: arguments.Logs) -> Reply:
     if given.lines < 1 or given.start < 0 or not 0 <= given.context <= _MOST_CONTEXT:
         raise BadInput(f"`lines` and `start` count from 1, and `context` is from 0 to {_MOST_CONTEXT}")
     task = own_task(call, given.id)
-    return Reply(page_of(task, given, headline(tasks.look_at(call.session.broker, task.id).result)))
+    details = tasks.look_at(call.session.broker, task.id)
+    state = headline(details.result)
+    screen = None if given.grep or given.start else with_screen(call, details, f"{state} start=1 reads its log.")
+    return Reply(screen or page_of(task, given, state))
+
+
+def with_screen(call: Call, details: tasks.Details, heading: str, *, settled: bool = False) -> str | None:
+    """None unless the task is running on a terminal."""
+    shown = terminals.screen(call.session.broker, details, settled=settled)
+    return None if shown is None else wrapped(f"{heading} Its screen{':' if shown else ' is empty.'}", shown)
 
 
 def page_of(task: Task, given: arguments.Logs, state: str) -> str:

@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -59,18 +60,17 @@ def permit_commands(
 def _held_to(call: Call, options: Mapping[str, Any], judged: Sequence[_Judged]) -> dict[str, Any]:
     disposable = bool(options.get("workspace"))
     sandbox = None if judged and all(one.ruling.unsandboxed for one in judged) else call.rules.sandbox()
-    needs_guard = not (call.confirmed or sandbox)
     doubts = [_on_workspace(call, options["cwd"])] if sandbox and disposable else []
     rulings, shown = [], []
     for line, ruling, written in judged:
-        is_guarded = needs_guard and not ruling.is_deliberate
-        its = [ruling, *(ask_guard(call, one, options["cwd"], disposable) for one in written if is_guarded), *doubts]
+        guarding = partial(ask_guard, call, is_sandboxed=bool(sandbox), disposable=disposable)
+        its = [ruling, *(guarding(one, options["cwd"], ruling) for one in written), *doubts]
         if len(judged) > 1 and ruling.action == "deny":
             its[0] = ruling._replace(reason=f"`{one_line(line, 200)}`: {ruling.reason}")
         rulings += its
         shown += [line] * any(one.action != "allow" for one in its)
     enforce(call, "command", "\n".join([f"On {options['on']}:", *shown] if options.get("on") else shown), *rulings)
-    guarded = needs_guard and not all(one.ruling.is_deliberate for one in judged)
+    guarded = any(_needs_guard(call, one.ruling, is_sandboxed=bool(sandbox)) for one in judged)
     held_to = {"host_sandbox": sandbox, "host_shell": call.rules.shell(), "guarded": guarded}
     return held_to | {"host_permits": permit_setup(call, {**options, **held_to}) if disposable else {}}
 
@@ -115,8 +115,16 @@ def _on_workspace(call: Call, cwd: str) -> Ruling:
     return Ruling("ask", "Its workspace is copied from another repository than this project, outside the sandbox")
 
 
-def ask_guard(call: Call, command: str, cwd: str, disposable: bool = False) -> Ruling:
-    if call.confirmed:
+def _needs_guard(call: Call, ruling: Ruling, *, is_sandboxed: bool) -> bool:
+    """Not where the host, or the person, has already decided."""
+    return not (call.confirmed or is_sandboxed or ruling.is_deliberate)
+
+
+def ask_guard(
+    call: Call, command: str, cwd: str, ruling: Ruling, *, is_sandboxed: bool, disposable: bool = False
+) -> Ruling:
+    """`ruling` is the host's on the same command, and `is_sandboxed` says whether that runs in the host's sandbox."""
+    if not _needs_guard(call, ruling, is_sandboxed=is_sandboxed):
         return Ruling("allow")
     folder, shell = os.path.expanduser(cwd), call.rules.shell()
     # A subagent may be working in a workspace of its own.

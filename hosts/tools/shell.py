@@ -1,25 +1,22 @@
 """The tools that launch, look at and stop tasks."""
 
 import os
-import shlex
 import time
 from typing import Any
 
-from pitasks.broker import tasks
 from pitasks.broker.queues import standings
 from pitasks.hosts.tools import arguments, maps
-from pitasks.hosts.tools.calls import Call, Reply, as_typed
+from pitasks.hosts.tools.calls import Call, Reply
 from pitasks.hosts.tools.logs import page_of
-from pitasks.hosts.tools.permission import ask_guard, enforce, permit_command
+from pitasks.hosts.tools.permission import permit_command
 from pitasks.hosts.tools.waits import own_task, wait_for
-from pitasks.policy.guard import judge
 from pitasks.records.durations import format_duration
-from pitasks.records.errors import BadInput, Refused
+from pitasks.records.errors import BadInput
 from pitasks.records.results import Record
-from pitasks.relay.messages import headline, result_text, task_label
+from pitasks.relay.messages import headline, result_text, task_label, wrapped
 from pitasks.task import Task
-from pitasks.tasks.launch import fingerprint
 from pitasks.tasks.options import FOR_COMMANDS, Duration, Option, Whole, awaits_readiness
+from pitasks.tasks.terminals import has_terminal
 
 _MOST_ENDED_LISTED = 15
 _MOST_LISTED = 60
@@ -103,13 +100,15 @@ def status(call: Call, given: arguments.Status) -> Reply:
     """List this session's tasks, or show one. Not for polling."""
     if given.id:
         task = own_task(call, given.id)
-        result = task.result()
+        result = (details := task.details()).result
         if result.status == "terminal":
             return Reply(result_text(result, "tools"), details=ids_of([task]))
         text = f"{headline(result)} {task.notice or _how_results_come(call, result)}"
         if not task.notice and (standing := standings(call.session.broker, [task.id]).get(task.id)):
             text = f"{text} It waits for: {standing.brief}."
-        if result.state == "running":
+        if result.state == "running" and has_terminal(details):
+            text = wrapped(f"{text} Its screen:", result.output)
+        elif result.state == "running":
             text = page_of(task, arguments.Logs(id=task.id, lines=_LAST_LINES), text)
         return Reply(text, details=ids_of([task]))
     records = call.session.tasks()
@@ -138,35 +137,3 @@ def kill(call: Call, given: arguments.Kill) -> Reply:
     # The results go in the reply, so that a model is not woken to hear of its own kill.
     pending = "Told to stop, and not yet ended"
     return wait_for(call, stopped, timeout=_KILL_SECONDS, pending=pending) if stopped else Reply("No task is running.")
-
-
-def send_input(call: Call, given: arguments.Input) -> Reply:
-    """Send a line to a task's stdin, steer a running subagent, or answer its question."""
-    task = own_task(call, given.id)
-    text = given.text
-    if not text and not given.close:
-        text = "\n"
-    if task.record.kind == "shell-task" and text:
-        text = text.removesuffix("\n") + "\n"
-        _permit_input(call, task, text)
-    task.input(text)
-    if given.close:
-        task.close_input()
-    return Reply(f"Sent to {task_label(task.id, task.record.name)}.", details=ids_of([task]))
-
-
-def _permit_input(call: Call, task: Task, text: str) -> None:
-    """What is typed into a running shell is a command too."""
-    _, state, about = tasks.look_at(call.session.broker, task.id)
-    if state.group:  # Its map's command is not all that reads the text.
-        raise Refused("only the user can send input to an item of a map")
-    reader = about.command if judge(about.command, os.path.expanduser(about.cwd)).action == "allow" else "sh"
-    guarded = ask_guard(call, f"echo {shlex.quote(text)} | {{ {reader}\n}}", about.cwd)
-    # The task may have been given more than the host's shell has now.
-    unsandboxed = (now := call.rules.sandbox()) is not None and fingerprint(now) != about.sandbox
-    piped = as_typed(call, f"printf %s {shlex.quote(text)} | {about.command}", {"cwd": about.cwd})
-    rulings = [call.rules.on_command(piped, unsandboxed=unsandboxed).as_written()]
-    # The reader may be a shell. Plain text is no command, so only a denial of it counts.
-    if (alone := call.rules.forbids(text.strip() or ":")).action == "deny":
-        rulings.append(alone)
-    enforce(call, "input", f"To {task_label(task.id, task.record.name)}:\n{text}", *rulings, guarded)

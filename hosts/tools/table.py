@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pitasks.agents.catalog import discover
-from pitasks.hosts.tools import agents, arguments, logs, schedules, shell, waits
+from pitasks.hosts.tools import agents, arguments, inputs, logs, schedules, shell, waits
 from pitasks.hosts.tools.calls import Call, NeedsConfirmation, Reply
 from pitasks.hosts.tools.times import read_times
 from pitasks.records.errors import PitasksError, SessionEnded
@@ -48,7 +48,7 @@ TOOLS = (
     Tool("bg_logs", logs.read_logs, read_only=True),
     Tool("bg_wait", waits.wait, read_only=True),
     Tool("bg_kill", shell.kill),
-    Tool("bg_input", shell.send_input),
+    Tool("bg_input", inputs.send_input),
     Tool("subagent", agents.delegate),
     Tool("subagent_resume", agents.resume),
     Tool("cron_manage", schedules.manage, lasting=True),

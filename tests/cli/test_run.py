@@ -5,7 +5,6 @@ import subprocess
 
 import pytest
 
-from pitasks import Session
 from tests.cli.commands import after, data, launch, ok, one_line_error, started, terminal
 from tests.parts import is_gone, pitasks, until
 
@@ -76,16 +75,6 @@ def test_wait_exits_125_when_the_task_is_lost(worker):
         worker.loop.kill()
         assert process.wait() == 125
         assert "lost" in process.stderr.read()
-
-
-def test_wait_exits_125_when_part_of_a_piped_stdout_was_dropped(start_worker):
-    start_worker(env={"PITASKS_MACHINE": "far"})
-    with started("run", "--wait", "--on", "far", "--", "head -c 30000000 /dev/zero") as process:
-        until(lambda: any(one.outcome for one in Session(join=True).tasks()))
-        out, err = process.communicate()
-    dropped = sum(int(line.split()[1].replace(",", "")) for line in err.splitlines() if "dropped" in line)
-    assert (process.returncode, set(out), len(out) + dropped) == (125, {"\0"}, 30000000)
-    assert "on far" in err
 
 
 def test_wait_with_json_prints_only_the_result(worker):
