@@ -1,4 +1,4 @@
-"""Reads a task's output from wherever most of it is: the worker's disk if that is this machine's, else Redis."""
+"""Reads a task's output from wherever most of it is: this machine's disk, or else Redis and the worker's disk."""
 
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, suppress
@@ -17,8 +17,8 @@ from pitasks.broker.stored import EarlierAttempt
 from pitasks.machine.identity import this_machine
 from pitasks.machine.logfile import log_prefix, read_log
 from pitasks.records import limits
-from pitasks.records.errors import BadInput, Refused
-from pitasks.records.logs import TURN, Channel, Piece, clip
+from pitasks.records.errors import BadInput, PitasksError, Refused
+from pitasks.records.logs import OFFSET, TURN, Channel, LogPart, Piece, clip
 from pitasks.records.results import Outcome, own_output
 from pitasks.records.text import LineCleaner, excerpt, gap_marker, plural
 from pitasks.relay.waiting import Waiting
@@ -44,6 +44,30 @@ def pieces(broker: Broker, details: tasks.Details, channel: Channel, start: int,
             start = offset + len(data)
     if start < end and attempt:
         yield from read_pieces(broker, state.id, channel, start, end, attempt.number)
+
+
+def _whole_pieces(broker: Broker, details: tasks.Details, channel: Channel, start: int, end: int) -> Iterator[Piece]:
+    """With what Redis lacks fetched from the worker, if that is on another machine and is up."""
+    attempt = details.state.attempt
+    for offset, data in chain(pieces(broker, details, channel, start, end), [(end, b"")]):
+        if offset > start and attempt and attempt.machine != this_machine().id:
+            yield from _from_worker(broker, details.state.id, LogPart(channel, attempt.number, start, offset))
+        if data:
+            yield offset, data
+        start = offset + len(data)
+
+
+def _from_worker(broker: Broker, task_id: str, part: LogPart) -> Iterator[Piece]:
+    from pitasks.broker.streams import open_stream  # Slow to import, and few logs are this long.
+
+    with suppress(PitasksError), open_stream(broker, task_id, "log", part) as stream:
+        start = part.start
+        for piece in stream:
+            offset, data = int.from_bytes(piece[: OFFSET.size]), piece[OFFSET.size :]
+            if not start <= offset < offset + len(data) <= part.end:
+                return
+            yield offset, data
+            start = offset + len(data)
 
 
 def sizes(details: tasks.Details) -> dict[Channel, int]:
@@ -164,14 +188,14 @@ def _as_it_ended(details: tasks.Details, earlier: EarlierAttempt) -> tasks.Detai
 
 def _new_chunks(broker: Broker, details: tasks.Details, read: dict[Channel, int]) -> Iterator[Chunk]:
     streams = {
-        channel: _Stream(channel, pieces(broker, details, channel, read[channel], size), read)
+        channel: _Stream(channel, _whole_pieces(broker, details, channel, read[channel], size), read)
         for channel, size in sizes(details).items()
         if read[channel] < size
     }
     attempt = details.state.attempt
     if attempt is None:
         return
-    for offset, data in pieces(broker, details, "order", read["order"], attempt.order_size):
+    for offset, data in _whole_pieces(broker, details, "order", read["order"], attempt.order_size):
         skipped = -offset % TURN.size
         whole, read["order"] = data[skipped:], offset + skipped
         for out, err in TURN.iter_unpack(whole[: len(whole) - len(whole) % TURN.size]):

@@ -21,7 +21,7 @@ def read_logs(call: Call, given: arguments.Logs) -> Reply:
     details = tasks.look_at(call.session.broker, task.id)
     state = headline(details.result)
     screen = None if given.grep or given.start else with_screen(call, details, f"{state} start=1 reads its log.")
-    return Reply(screen or page_of(task, given, state))
+    return Reply(screen or _page_of(task, given, state))
 
 
 def with_screen(call: Call, details: tasks.Details, heading: str, *, settled: bool = False) -> str | None:
@@ -30,7 +30,7 @@ def with_screen(call: Call, details: tasks.Details, heading: str, *, settled: bo
     return None if shown is None else wrapped(f"{heading} Its screen{':' if shown else ' is empty.'}", shown)
 
 
-def page_of(task: Task, given: arguments.Logs, state: str) -> str:
+def _page_of(task: Task, given: arguments.Logs, state: str) -> str:
     found = lines.numbered(logs.as_text(task.chunks()), given.start or 1)
     if given.grep:
         found = lines.matching(found, compile_pattern(given.grep, "grep").search, given.context)

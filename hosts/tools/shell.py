@@ -7,7 +7,6 @@ from typing import Any
 from pitasks.broker.queues import standings
 from pitasks.hosts.tools import arguments, maps
 from pitasks.hosts.tools.calls import Call, Reply
-from pitasks.hosts.tools.logs import page_of
 from pitasks.hosts.tools.permission import permit_command
 from pitasks.hosts.tools.waits import own_task, wait_for
 from pitasks.records.durations import format_duration
@@ -20,7 +19,7 @@ from pitasks.tasks.terminals import has_terminal
 
 _MOST_ENDED_LISTED = 15
 _MOST_LISTED = 60
-_LAST_LINES = 10
+_LAST_LINES, _LAST_CHARACTERS = 10, 1500
 _KILL_SECONDS = 10
 
 
@@ -108,8 +107,9 @@ def status(call: Call, given: arguments.Status) -> Reply:
             text = f"{text} It waits for: {standing.brief}."
         if result.state == "running" and has_terminal(details):
             text = wrapped(f"{text} Its screen:", result.output)
-        elif result.state == "running":
-            text = page_of(task, arguments.Logs(id=task.id, lines=_LAST_LINES), text)
+        elif result.state == "running" and result.output:
+            last = result.output.rstrip("\n")[-_LAST_CHARACTERS:].split("\n")[-_LAST_LINES:]
+            text = wrapped(f"{text} Its last lines:", "\n".join(last))
         return Reply(text, details=ids_of([task]))
     records = call.session.tasks()
     ended = [record for record in records if record.status == "terminal"][-_MOST_ENDED_LISTED:]

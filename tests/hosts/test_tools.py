@@ -251,4 +251,4 @@ def test_a_page_of_a_log_stops_at_its_limit_and_says_where_to_go_on(use):
 
 def test_a_running_tasks_status_shows_its_last_lines(use):
     id = launch(use, "seq 500; sleep 600")
-    until(lambda: "Lines 491 to 500:\n<task-output>\n491\n" in use("bg_status", id=id))
+    until(lambda: "Its last lines:\n<task-output>\n491\n" in use("bg_status", id=id))

@@ -54,11 +54,14 @@ def test_a_flood_is_bounded_on_disk_in_redis_and_in_memory(session, worker, serv
     assert worker.loop.memory_info().rss - before < 20 * MIB
 
 
-def test_another_machine_reads_both_ends_from_redis(start_worker):
-    start_worker(env={"PITASKS_MACHINE": "big"})
+def test_another_machine_reads_all_of_a_log_from_its_worker_and_without_that_both_ends(start_worker):
+    worker = start_worker(env={"PITASKS_MACHINE": "big"})
     with pitasks.Session() as session:
         task = session.run("echo first; yes | head -c 5M; echo last", on="big")
         assert task.wait(60).host == "big"
+        assert task.logs() == "first\n" + "y\n" * (5 * MIB // 2) + "last\n"
+        worker.process.terminate()
+        worker.process.wait(30)
         chunks = list(task.chunks())
         assert chunks[0].data.startswith(b"first\n") and chunks[-1].data.endswith(b"last\n")
         assert sum(len(chunk.data) + chunk.dropped for chunk in chunks) == 5 * MIB + 11
