@@ -54,4 +54,4 @@ def command(
         record, is_served = launch.start(session, prepared, cast(RunOptions, options))
         return Map(session, record.id, record, is_served)
 
-    launch_map(start, wait=wait, json=json)
+    launch_map(start, options, wait=wait, json=json)

@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import click
@@ -33,7 +33,9 @@ def pace_options(function: F) -> F:
     return _jobs(_max_fails(function))
 
 
-def launch_map(start: Callable[[], Task], *, wait: bool, json: bool) -> None:
+def launch_map(start: Callable[[], Task], options: Mapping[str, Any], *, wait: bool, json: bool) -> None:
+    if wait and (options.get("stdin") or options.get("tty")):
+        raise click.UsageError("items can't share our stdin; drop --wait, and send input to each as ID.N")
     if wait:
         click.get_current_context().exit(_stay_with(lambda: with_notice(start()), json=json))
     launch(start, wait=False, json=json)

@@ -17,6 +17,7 @@ from pitasks.cli.printing import is_terminal, note, print_json, print_table, saf
 from pitasks.cli.results import note_unserved, run_time, since, state_cell, unserved_notices
 from pitasks.records import limits
 from pitasks.records.errors import BrokerDown
+from pitasks.records.items import Tally
 from pitasks.records.results import Kind, Record, as_json
 from pitasks.records.states import OutcomeKind, Reason
 from pitasks.tasks import items
@@ -34,6 +35,7 @@ class Listed(NamedTuple):
     # Set where several sessions are listed.
     session: str | None = None
     waiting: "Standing | None" = None
+    tally: Tally | None = None
 
 
 @verb("ps", example="pitasks ps --state running --state queued\npitasks ps --all-sessions --watch")
@@ -79,7 +81,8 @@ def command(
         else:
             rows = [Listed(record, session.id) for record in session.tasks(all=whole_history)]
         rows = older.added_to(rows) if may_match_older else rows
-        return [row if all_sessions else Listed(row.record) for row in rows if is_wanted(row.record)]
+        rows = [row if all_sessions else Listed(row.record) for row in rows if is_wanted(row.record)]
+        return _with_tallies(session.broker, rows)
 
     rows = _with_standings(session.broker, read())
     if watch:
@@ -91,6 +94,13 @@ def command(
         if is_terminal() and not (whole_history or is_filtered or map_id) and _with_full_lists(rows):
             note("older tasks have left the list; --all shows them")
     note_unserved(session.broker, (row.record for row in rows))
+
+
+def _with_tallies(broker: Broker, rows: list[Listed]) -> list[Listed]:
+    if not (maps := [row.record.id for row in rows if row.record.item_count]):
+        return rows
+    tallies = {details.result.id: details.result.items for details in tasks.look(broker, maps) if details}
+    return [row._replace(tally=tallies.get(row.record.id)) for row in rows]
 
 
 def _with_standings(broker: Broker, rows: list[Listed]) -> list[Listed]:
@@ -159,8 +169,9 @@ def _columns(rows: list[Listed]) -> tuple[list[str], list[tuple[object, ...]]]:
         "session": [row.session for row in rows],
         "name": [record.name for record in records],
         "waits for": [row.waiting and row.waiting.brief for row in rows],
+        "items": [row.tally and row.tally.brief for row in rows],
     }
-    dull: dict[str, object] = {"session": None, "waits for": None}
+    dull: dict[str, object] = {"session": None, "waits for": None, "items": None}
     dull |= {"result": None, "kind": "shell-task", "on": "here"} if is_terminal() else {}
     shown = {name: cells for name, cells in columns.items() if name not in dull or set(cells) - {dull[name]}}
     return list(shown), list(zip(*shown.values(), strict=True))

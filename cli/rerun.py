@@ -40,5 +40,5 @@ def command(task_id: str, failed: bool, wait: bool, json: bool, **changes: Any) 
         added = options_to_stay(rerun.options, json=json)
         rerun.options.update({"split": added["split"]} if isinstance(rerun.work, Mapped) else added)
     if isinstance(rerun.work, Mapped):
-        return launch_map(lambda: launch_again(session, rerun), wait=wait, json=json)
+        return launch_map(lambda: launch_again(session, rerun), rerun.options, wait=wait, json=json)
     launch(lambda: launch_again(session, rerun), rerun.options, wait=wait, json=json)

@@ -61,6 +61,10 @@ class Tally(Struct, kw_only=True):
             counts + [f"{self.failed:,} failed"] * bool(self.failed) + [f"{rest:,} unfinished"] * bool(rest)
         )
 
+    @property
+    def brief(self) -> str:
+        return f"{self.completed:,}/{self.total:,}" + f", {self.failed:,} failed" * bool(self.failed)
+
     def report(self, map_id: str, *, with_output: bool = True) -> str:
         """Each failure under the id that reaches it, with as many of its last lines as there is room for."""
         headings = [f"{map_id}.{one.number} ({one_line(one.item, 80)}): {one.why}" for one in self.failures]

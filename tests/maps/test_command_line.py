@@ -25,6 +25,7 @@ def test_wait_prints_each_items_output_whole_and_exits_as_the_map_did(worker):
     assert re.search(rf"item +b\n(?s:.*)item of +{id}, number 2", ok("show", f"{id}.2"))
     assert [row["name"] for row in data("ps", "--map", id, "--state", "failed")] == ["b"]
     assert [(row["id"], row["status"]) for row in data("ps")] == [(id, "terminal")]
+    assert ok("ps").endswith("  2/3, 1 failed\n")
     again = pitasks("rerun", id, "--failed", "--wait")
     assert (again.returncode, again.stdout) == (1, whole[1])
     assert "has no item 4" in one_line_error(pitasks("logs", f"{id}.4"), 2)
@@ -60,6 +61,7 @@ def test_lines_are_the_same_however_they_were_saved(worker):
         (("--range", "9-1"), "bad range"),
         (("--range", "1-9", "--shards", 2), "only one"),
         (("--shards", 0), "from 1 up"),
+        (("--shards", 2, "--wait", "--stdin"), "share our stdin"),
     ],
 )
 def test_bad_options_get_one_line(server, arguments, said):
