@@ -35,8 +35,8 @@ from pitasks.records.results import Record, Result, decode_record, decode_result
 from pitasks.records.states import KILL_LABEL, Reason
 from pitasks.records.text import encodable, one_line
 
-# A command that only a door knows.
-HAND_OVER = "PITASKS.HAND-OVER"
+# Commands that only a door knows.
+HAND_OVER, SEAL = "PITASKS.HAND-OVER", "PITASKS.SEAL"
 _ID_LENGTH = 15
 _WHOLE_ID = re.compile("[abm][0-9a-f]{14}")
 _record_of_result = msgspec.json.Decoder(tuple[Record, msgspec.Raw]).decode

@@ -13,6 +13,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """config.toml. An unknown key is refused, since a misspelt `url` would silently pick another broker."""
 
     url: str | None = None
+    fleet_key: str | None = None
     session: str | None = None
     on: str | None = None
     has: str | None = None

@@ -15,6 +15,7 @@ from urllib.parse import quote
 import msgspec
 
 from pitasks.broker.private.added import socket_folder
+from pitasks.broker.sealing import keep_given_keys
 from pitasks.machine import daemons
 from pitasks.machine.files import read_or_empty, write_atomically
 from pitasks.machine.identity import digest, new_token
@@ -29,6 +30,8 @@ class Greeting(msgspec.Struct):
     name: str
     id: str
     queues: tuple[str, ...]
+    # By queue, for what is sent there sealed.
+    keys: dict[str, bytes]
 
 
 def main() -> None:
@@ -38,6 +41,7 @@ def main() -> None:
     variables = {name: value for name, value in os.environ.items() if not name.startswith(_OF_THE_SESSION)}
     variables["PATH"] = os.pathsep.join([str(build / "commands"), variables.get("PATH", os.defpath)])
     os.environ.update(PITASKS_HOME=str(home), PITASKS_MACHINE=f"{greeting.name}@{greeting.id}")
+    keep_given_keys(greeting.keys)
     # sshd won't listen on a name that a dead connection has left behind.
     socket, fresh = socket_folder(home) / greeting.id, socket_folder(home) / new_token()
     _say(str(fresh))

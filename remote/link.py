@@ -24,6 +24,7 @@ from pitasks.broker.door.serving import serve
 from pitasks.broker.private.added import AddedMachine, AddedMachines, socket_folder
 from pitasks.broker.private.embedded import Embedded
 from pitasks.broker.requests import read_all_scripts
+from pitasks.broker.sealing import keys_for
 from pitasks.machine import daemons
 from pitasks.machine.installation import Installation
 from pitasks.records.errors import PitasksError
@@ -115,7 +116,8 @@ class Link:
         machine, build = self._machine, build_of(self._machine)
         line = f"test -e {build}/complete && exec {build}/bin/python -I -m pitasks.remote.attach"
         with self._ssh.session(line) as session:
-            session.send(msgspec.json.encode(Greeting(machine.name, machine.id, machine.queues)) + b"\n")
+            greeting = Greeting(machine.name, machine.id, machine.queues, keys_for(machine.all_queues))
+            session.send(msgspec.json.encode(greeting) + b"\n")
             if place := session.hear():
                 self._forward(place)
                 self._keep_serving(session)

@@ -169,6 +169,7 @@ def build(
     if draft.workspace:
         Project.around(Path(os.fsdecode(draft.spec.cwd))).check()
     draft.spec.env_file = environment.hand_over(broker, draft.head.queue, extra.get("host_shell")) or ""
+    launch.seal_env(broker, draft)
     now = broker.run(SERVER_TIME)
     plan = SchedulePlan(
         id=schedule_id,

@@ -128,6 +128,7 @@ def _touch(path: str) -> bool:
 def _encode(variables: dict[bytes, bytes], context: Context) -> bytes:
     handed = _without_pythons_locale(variables) | {CONTEXT: context.encode()}
     handed.pop(b"PITASKS_URL", None)
+    handed.pop(b"PITASKS_FLEET_KEY", None)
     return msgspec.msgpack.encode(handed)
 
 

@@ -114,6 +114,7 @@ def start(context: LaunchContext, work: Work, options: RunOptions) -> Launched:
     key = options.get("key")
     if shell := options.get("host_shell"):
         checked.spec.env_file = environment.hand_over(context.broker, checked.head.queue, shell)
+    seal_env(context.broker, checked)
     if checked.needs:
         from pitasks.tasks import placement
 
@@ -130,6 +131,14 @@ def start(context: LaunchContext, work: Work, options: RunOptions) -> Launched:
             launched = submit(broker, caller, context.profile, checked, after=after, parent=context.parent)
             serve(launched.record.id)
     return launched._replace(is_served=False) if checked.needs else launched
+
+
+def seal_env(broker: Broker, launch: Draft) -> None:
+    """Once, before it is first stored."""
+    if launch.env:
+        from pitasks.broker import sealing  # Its library is slow to import.
+
+        launch.env = sealing.seal_variables(broker, launch.head.queue or "", launch.env)
 
 
 def whole_ids(context: LaunchContext, which: str | HasId | Iterable[str | HasId]) -> list[str]:

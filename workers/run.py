@@ -27,6 +27,7 @@ from pitasks.workers.stages.item import item
 from pitasks.workers.stages.launcher_context import launcher_context, note_stricter
 from pitasks.workers.stages.memory_limit import memory_limit
 from pitasks.workers.stages.needs import needs
+from pitasks.workers.stages.own_variables import own_variables
 from pitasks.workers.stages.pipe import pipe
 from pitasks.workers.stages.sandbox import check_workspace, enter_sandbox, resolve_sandbox
 from pitasks.workers.stages.setup import set_up
@@ -42,6 +43,7 @@ _encode = msgspec.json.Encoder().encode
 # Entered in this order, and left in the reverse.
 STAGES = (
     time_limit,
+    own_variables,
     environment,
     pipe,
     attempt,

@@ -12,7 +12,7 @@ from pitasks.broker.requests import Declared, command
 from pitasks.broker.scripts import Command
 from pitasks.broker.stored import Spec, TaskState
 from pitasks.broker.subagents import child_session
-from pitasks.broker.tasks import HAND_OVER
+from pitasks.broker.tasks import HAND_OVER, SEAL
 from pitasks.broker.wire import Wire
 from pitasks.machine.identity import digest
 from pitasks.records.errors import Refused, UnknownTask
@@ -23,6 +23,8 @@ class Launches(Protocol):
 
     def take_environment(self, content: bytes) -> str:
         """Returns the path to give as `env_file`."""
+
+    def seal(self, queue: str, data: bytes) -> bytes: ...
 
     def narrow(self, state: TaskState, spec: Spec, has_own_variables: bool) -> None: ...
 
@@ -50,6 +52,8 @@ class TaskGrant(Grant):
     def narrow_command(self, words: list[bytes], wire: Wire) -> Command | Answered:
         if words[0].decode() == HAND_OVER:
             return Answered(self._launches.take_environment(words[1]).encode())
+        if words[0].decode() == SEAL:
+            return Answered(self._launches.seal(words[1].decode(), words[2]))
         return super().narrow_command(words, wire)
 
     def _is_own(self, session: bytes, wire: Wire) -> bool:

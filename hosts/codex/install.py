@@ -20,6 +20,7 @@ SET_UP = "PITASKS_CODEX_SETUP"
 
 # Codex gives a server only a few basic variables, and those that are named here.
 _PASSED = (
+    "PITASKS_FLEET_KEY",
     *("PITASKS_URL", "PITASKS_HOME", "PITASKS_ON", "PITASKS_MACHINE", "PITASKS_TASK", "CODEX_HOME"),
     *("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_RUNTIME_DIR"),
 )

@@ -88,6 +88,11 @@ class _Launches:
         self._latest = {**dict(list(self._latest.items())[-_MOST_CONNECTIONS:]), name: content}
         return name
 
+    def seal(self, queue: str, data: bytes) -> bytes:
+        from pitasks.broker import sealing
+
+        return sealing.seal(self._run.worker.broker, queue, data)
+
     def narrow(self, state: TaskState, spec: Spec, has_own_variables: bool) -> None:
         run = self._run
         sent = msgspec.json.decode(state.envelope or "", type=Envelope)
