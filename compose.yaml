@@ -1,4 +1,4 @@
-# A Redis and its workers. docs/deployment.md explains the settings.
+# A Redis and its workers. docs/guides/deployment.md explains the settings.
 #
 #   echo "PITASKS_PASSWORD=$(openssl rand -hex 24)" > .env
 #   docker compose up --detach --build --scale worker=3

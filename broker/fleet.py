@@ -8,7 +8,9 @@ from msgspec.structs import asdict
 
 from pitasks.broker import keys
 from pitasks.broker.connection import Broker
+from pitasks.broker.private.embedded import Embedded
 from pitasks.broker.requests import Request, Row, command, commands, each, open_to, pair, script
+from pitasks.machine import settings
 from pitasks.machine.identity import this_machine
 from pitasks.records.errors import BadInput
 from pitasks.records.results import Ending
@@ -163,6 +165,10 @@ def queued_and_assigned(broker: Broker, queues: list[str], most: int, workers: l
     return first, second
 
 
+def blocked_tasks(broker: Broker) -> list[str]:
+    return broker.run(command(list[str], "SMEMBERS", keys.BLOCKED))
+
+
 def list_queues(broker: Broker) -> list[QueueInfo]:
     """Those that hold a task or have a worker, stock RQ workers included."""
     known = broker.run(command(list[str], "SMEMBERS", keys.RQ_QUEUES))
@@ -188,7 +194,8 @@ def why_added_machine_is_away(broker: Broker, queue: str) -> str | None:
     """None unless the queue is an added machine's."""
     from pitasks.broker.private.added import AddedMachines  # Few commands come here.
 
-    return AddedMachines(broker.embedded.home).why_unserved(queue) if broker.embedded else None
+    private = broker.embedded or Embedded(settings.state_dir())
+    return AddedMachines(private.home).why_unserved(queue) if private.url == broker.address.url else None
 
 
 def unserved_notice(broker: Broker, queue: str) -> str | None:

@@ -35,15 +35,16 @@ def _mirror_jobs(*, worker: str, rows: bytes) -> None:
     """
 
 
-def rows_within(rows: bytes, queues: list[str], is_own: Callable[[bytes], bool]) -> bytes:
+def rows_within(rows: bytes, queues: list[str], own_among: Callable[[list[bytes]], set[bytes]]) -> bytes:
     """For a door: the rows that touch only these queues' registries, and the usual fields of its own tasks' jobs."""
     kinds = (StartedJobRegistry, FinishedJobRegistry, FailedJobRegistry)
     registries = {kind.key_template.format(keys.RQ_PREFIX + queue) for kind in kinds for queue in queues}
     given = msgspec.json.decode(rows, type=list[tuple[str, str, str, str, bool, list[str]]])
+    own = own_among([row[0].encode() for row in given])
 
     def is_allowed(task_id: str, registry: str, member: str, score: str, _: bool, fields: list[str]) -> bool:
         is_usual = registry in registries and member.startswith(task_id) and _FIELDS.issuperset(fields[::2])
-        return is_usual and is_own(task_id.encode())
+        return is_usual and task_id.encode() in own
 
     return msgspec.json.encode([row for row in given if is_allowed(*row)])
 

@@ -53,6 +53,6 @@ def _row(machine: managing.Listed) -> tuple[object, ...]:
 @click.option("--force", is_flag=True, help="Cancel its unfinished tasks.")
 def remove(name: str, force: bool) -> None:
     """Stop a machine's worker, and delete all that pitasks keeps there."""
-    if left := managing.remove(connect(given("url")), name, force=force):
+    if left := managing.remove(connect(given("url")), name, note, force=force):
         note(left)
     say(f"Removed {name}.")

@@ -48,7 +48,7 @@ def add(broker: Broker, target: str, name: str | None, queues: Sequence[str], pr
         raise BadInput(f"a worker already answers to {machine.name}", "give this machine another --name")
     try:
         progress(f"connecting to {machine.target}")
-        ssh.connect(may_ask=True)
+        ssh.connect(progress)
         install(ssh, progress)
         progress("starting its worker")
         beats = {(worker.name, worker.beat) for worker in _workers(broker, machine)}
@@ -121,7 +121,7 @@ def list_machines(broker: Broker) -> list[Listed]:
     return found
 
 
-def remove(broker: Broker, name: str, *, force: bool) -> str | None:
+def remove(broker: Broker, name: str, progress: Progress, *, force: bool) -> str | None:
     """Returns what is left for the user to do, if the machine could not be reached."""
     machines = machines_of(broker)
     machine = next((one for one in machines.all() if name in (one.name, one.target)), None)
@@ -137,7 +137,7 @@ def remove(broker: Broker, name: str, *, force: bool) -> str | None:
     ssh, left = Ssh(machine, machines.home), None
     try:
         machines.forget(machine.name)
-        ssh.connect(may_ask=True)
+        ssh.connect(progress)
         _take_down(machines, ssh)
     except StepFailed as error:
         left = f"{error.cause}; delete ~/.local/share/pitasks/{machine.id} there, which also stops its worker"
@@ -161,7 +161,11 @@ def _workers(broker: Broker, machine: AddedMachine) -> list[WorkerInfo]:
 
 def _unfinished(broker: Broker, machine: AddedMachine) -> list[str]:
     names = [worker.name for worker in _workers(broker, machine)]
-    return sorted(set[str]().union(*fleet.queued_and_assigned(broker, list(machine.own_queues), 0, names)))
+    queued, assigned = fleet.queued_and_assigned(broker, list(machine.own_queues), 0, names)
+    states = filter(None, tasks.states(broker, [*queued, *assigned, *fleet.blocked_tasks(broker)]))
+    # A map that only this machine can run would go on making items.
+    its = [one for one in states if one.id in assigned or one.queue in machine.own_queues]
+    return sorted({one.group if one.group and one.queue in machine.own_queues else one.id for one in its})
 
 
 def machines_of(broker: Broker) -> AddedMachines:

@@ -1,6 +1,7 @@
 """The person's own ssh, with one connection that every step shares, so that it logs in once."""
 
 import contextlib
+import os
 import shlex
 import subprocess
 import tempfile
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from pitasks.broker.private.added import AddedMachine, socket_folder
+from pitasks.machine.patience import within
 from pitasks.records.errors import PitasksError
 from pitasks.records.text import one_line
 
@@ -75,12 +77,12 @@ class Ssh:
         self.machine = machine
         self._control = socket_folder(home) / f"{machine.id}.ssh"
 
-    def connect(self, *, may_ask: bool = False) -> None:
-        """Unless it is connected already. With `may_ask`, ssh can ask at the terminal, as for a password."""
-        target, settings = self.machine.target, [*_SETTINGS, *["BatchMode=yes"] * (not may_ask)]
+    def connect(self, tell: Callable[[str], object] | None = None) -> None:
+        """Unless it is connected already. With someone to `tell`, ssh may ask at the terminal, as for a password."""
+        target, settings = self.machine.target, [*_SETTINGS, *["BatchMode=yes"] * (not tell)]
         command = ["ssh", *(f"-o{one}" for one in settings), "-S", str(self._control), "--", target, "true"]
         try:
-            code, said = _run(command)
+            code, said = _run(command, tell)
         except FileNotFoundError:
             raise StepFailed(f"connect to {target}", "there is no `ssh` on PATH", "install OpenSSH") from None
         if code and any(sign in said for sign in _DENIED):
@@ -124,11 +126,20 @@ class Ssh:
         return ["ssh", "-F", "/dev/null", "-oProxyCommand=false", "-T", "-S", str(self._control), *options, "machine"]
 
 
-def _run(command: list[str]) -> tuple[int, str]:
+def _run(command: list[str], tell: Callable[[str], object] | None = None) -> tuple[int, str]:
+    """`tell` gets what it says while it waits, such as an address at which to approve the login."""
     # Not a pipe, which the connection that stays behind would keep open.
-    with tempfile.TemporaryFile() as errors:
-        code = subprocess.call(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=errors)
-        return code, _last_words(errors)
+    with (
+        tempfile.TemporaryFile() as errors,
+        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=errors) as process,
+    ):
+        told = 0
+        while tell and not within(1, lambda: process.poll() is not None, pause=0.01):
+            said = os.pread(errors.fileno(), _LONGEST_LINE, told)
+            told += len(said)
+            for line in said.decode(errors="replace").splitlines():
+                tell(line)
+        return process.wait(), _last_words(errors)
 
 
 def _last_words(errors: IO[bytes]) -> str:

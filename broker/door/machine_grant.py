@@ -4,8 +4,8 @@ Nothing that it sends is believed. What it may have is worked out from Redis, so
 """
 
 import re
-from collections.abc import Callable, Collection
-from typing import Protocol
+from collections.abc import Collection
+from typing import Protocol, TypeVar, cast
 
 import msgspec
 
@@ -16,7 +16,7 @@ from pitasks.broker.door.launches import make_anew
 from pitasks.broker.door.machine_scope import Scope
 from pitasks.broker.fleet import WorkerPlan
 from pitasks.broker.private.added import AddedMachine
-from pitasks.broker.requests import Declared, command, commands
+from pitasks.broker.requests import Declared, command
 from pitasks.broker.scripts import Command
 from pitasks.broker.sessions import Profile
 from pitasks.broker.stored import Spec, TaskState
@@ -26,6 +26,7 @@ from pitasks.machine.identity import digest
 from pitasks.records.errors import Refused, UnknownTask
 from pitasks.records.results import Ending, decode_record
 
+T = TypeVar("T")
 _EVENT_IDS = {b"ready": rb"ready-%b", b"watch": rb"event-[0-9a-f]{14}(?#%b)", b"ping": rb"ping-[0-9a-f]{14}(?#%b)"}
 
 
@@ -111,9 +112,8 @@ class MachineGrant(Grant):
 
     def narrow_command(self, words: list[bytes], wire: Wire) -> Command | Answered:
         name, key = words[0].decode(), b"".join(words[1:2]).decode()
-        if shows := self._filter_for(name, key, wire):
-            [listed] = wire.run(commands(tuple[list[bytes]], self._plain(words, wire)))
-            return Answered(list(filter(shows, listed)))
+        if shown := self._own_entries(name, key, words, wire):
+            return shown
         if name == "SADD" and self._is_registration(key, words[2:], wire):
             return tuple(words)
         if key == keys.WANTS and name in ("HSET", "PEXPIRE"):
@@ -128,21 +128,29 @@ class MachineGrant(Grant):
             return Answered([None] * len(words[2:]))
         if (name, key) in (("HGETALL", keys.WANTS), ("ZRANGE", keys.SCHEDULES)):
             return Answered([])
-        return self._plain(words, wire)
+        return super().narrow_command(words, wire)
 
-    def _plain(self, words: list[bytes], wire: Wire) -> Command:
-        narrowed = super().narrow_command(words, wire)
-        assert not isinstance(narrowed, Answered)
-        return narrowed
+    def _own_entries(self, name: str, key: str, words: list[bytes], wire: Wire) -> Answered | None:
+        """Of these lists, it is shown only what is its own."""
 
-    def _filter_for(self, name: str, key: str, wire: Wire) -> Callable[[bytes], object] | None:
-        """Of these lists, it is shown only its own entries."""
+        def ask(reply: type[T]) -> T:
+            narrowed = super(MachineGrant, self).narrow_command(words, wire)
+            return wire.run(command(reply, *cast(list[bytes], narrowed)))
+
         if (name, key) == ("SMEMBERS", keys.WORKERS):
-            return lambda worker: self._scope.has_worker(worker, wire)
+            return Answered([worker for worker in ask(list[bytes]) if self._scope.has_worker(worker, wire)])
         if (name, key) == ("SMEMBERS", keys.RQ_QUEUES):
-            return lambda queue: queue.decode().removeprefix(keys.RQ_QUEUE) in self._machine.all_queues
+            return Answered([(keys.RQ_QUEUE + queue).encode() for queue in self._machine.all_queues])
         if name == "HVALS" and key.startswith(keys.LIVE):
-            return lambda record: self._scope.has_task(decode_record(record).id.encode(), wire)
+            records = {decode_record(record).id.encode(): record for record in ask(list[bytes])}
+            return Answered([records[task_id] for task_id in self._scope.tasks_among(records, wire)])
+        if name == "ZRANGE" and key.startswith(keys.HISTORY):
+            own = self._scope.tasks_among(ids := ask(list[bytes]), wire)
+            return Answered([task_id for task_id in ids if task_id in own])
+        if name == "ZSCAN":
+            cursor, page = ask(tuple[bytes, list[bytes]])
+            own = self._scope.tasks_among(page[::2], wire)
+            return Answered([cursor, [word for task_id in own for word in (task_id, b"0")]])
         return None
 
     def _is_registration(self, key: str, members: list[bytes], wire: Wire) -> bool:
@@ -218,7 +226,7 @@ class MachineGrant(Grant):
         return given
 
     def _check_job_rows(self, given: bytes, wire: Wire) -> bytes:
-        return rq_mirror.rows_within(given, self._machine.all_queues, lambda one: self._scope.has_task(one, wire))
+        return rq_mirror.rows_within(given, self._machine.all_queues, lambda ids: self._scope.tasks_among(ids, wire))
 
     def _check_new_session(self, session: bytes, wire: Wire) -> bytes:
         if not self._scope.may_open(session, wire):

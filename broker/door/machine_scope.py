@@ -1,12 +1,12 @@
 """Which workers, tasks, sessions and packs are an added machine's. A yes that can't change is remembered."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from pitasks.broker import keys
 from pitasks.broker.fleet import WorkerPlan
 from pitasks.broker.private.added import AddedMachine
-from pitasks.broker.requests import command, each
+from pitasks.broker.requests import Request, command, each
 from pitasks.broker.stored import Spec, TaskState, read_spec
 from pitasks.broker.subagents import child_session
 from pitasks.broker.wire import Wire
@@ -21,11 +21,12 @@ class Scope:
         self._worker_names = re.compile(re.escape(machine.name.encode()) + rb"\.[0-9a-f]{8}")
         self._workers: set[bytes] = set()
         self._tasks: set[bytes] = set()
+        self._launching: set[bytes] = set()
         self._own_sessions: set[bytes] = set()
         self._launchers: set[bytes] = set()
 
     def state(self, task_id: bytes, wire: Wire) -> TaskState | None:
-        return wire.run(command(TaskState | None, "HGET", keys.TASK.encode() + task_id, "state"))
+        return wire.run(_state(task_id))
 
     def spec(self, task_id: bytes, wire: Wire) -> Spec | None:
         stored = wire.run(command(bytes | None, "HGET", keys.TASK.encode() + task_id, "spec"))
@@ -40,17 +41,24 @@ class Scope:
         return name in self._workers
 
     def has_task(self, task_id: bytes, wire: Wire) -> bool:
-        if task_id in self._tasks:
-            return True
-        state, machine = self.state(task_id, wire), self._machine
+        return task_id in self._tasks or bool(self.tasks_among([task_id], wire))
+
+    def tasks_among(self, ids: Collection[bytes], wire: Wire) -> set[bytes]:
+        unsure = [one for one in ids if one not in self._tasks]
+        states = zip(unsure, wire.run(each(map(_state, unsure))), strict=True)
+        return {*ids} - {task_id for task_id, state in states if not self._is_its(task_id, state)}
+
+    def _is_its(self, task_id: bytes, state: TaskState | None) -> bool:
         if state is None:
-            return False
+            return task_id in self._launching
+        machine = self._machine
         is_for_it = state.queue in machine.own_queues
         if state.attempt and state.phase not in ("queued", "blocked"):
             is_its = state.attempt.machine == machine.id
         else:  # It could claim these.
             is_its = is_for_it or (state.phase == "queued" and state.queue in machine.queues)
-        if is_its and is_for_it:  # On a shared queue, another attempt may be elsewhere.
+        # On a shared queue another attempt may be elsewhere, and it may have chosen a child's id itself.
+        if is_its and is_for_it and not state.parent:
             _remember(self._tasks, task_id)
         if is_its and state.attempt:
             _remember(self._launchers, state.session.encode())
@@ -67,7 +75,7 @@ class Scope:
         """For a launch, which a wait may follow in the same write."""
         if self.state(task_id, wire) and not self.has_task(task_id, wire):
             raise Refused("that id is taken")
-        _remember(self._tasks, task_id)
+        _remember(self._launching, task_id)
 
     def has_session(self, session: bytes, wire: Wire) -> bool:
         if session not in self._own_sessions:
@@ -106,6 +114,10 @@ class Scope:
         own = [one for one in wire.run(command(list[bytes], "SMEMBERS", keys.WORKERS)) if self.has_worker(one, wire)]
         assigned = wire.run(each(command(list[bytes], "SMEMBERS", keys.ASSIGNED.encode() + one) for one in own))
         return [task_id for ids in assigned for task_id in ids]
+
+
+def _state(task_id: bytes) -> Request[TaskState | None]:
+    return command(TaskState | None, "HGET", keys.TASK.encode() + task_id, "state")
 
 
 def _remember(known: set[bytes], name: bytes) -> None:

@@ -18,6 +18,7 @@ from pitasks.records.errors import PitasksError, Refused, in_terms
 from pitasks.records.limits import MIB
 from pitasks.records.results import Result
 from pitasks.records.version import VERSION
+from pitasks.remote.managing import list_machines
 from pitasks.session import Session
 
 _NEARLY_FULL = 0.9
@@ -43,7 +44,7 @@ def check_broker(url: str | None = None) -> Iterator[Finding]:
         broker = connect(url)
         tasks.look(broker, [""])  # A script, so that another stored format or too narrow an ACL shows here.
         is_sound = True
-        for finding in chain(_server(broker), _workers(broker)):
+        for finding in chain(_server(broker), _machines(broker), _workers(broker)):
             is_sound &= finding.level != "problem"
             yield finding
         if clones.has_copied_worker(broker) or clones.has_copied_owner(broker):
@@ -76,6 +77,16 @@ def _persistence(info: dict[str, str]) -> Finding:
         return Finding("ok", "persistence", "the append-only file is on")
     fix = "run `CONFIG SET appendonly yes`, and put `appendonly yes` in its configuration"
     return Finding("warning", "persistence", "the append-only file is off, so a crash loses tasks and results", fix)
+
+
+def _machines(broker: Broker) -> Iterator[Finding]:
+    """One that is away holds up only its own tasks."""
+    for machine in list_machines(broker) if broker.embedded else ():
+        if machine.state == "disconnected":
+            cause, _, fix = (machine.trouble or "").partition("; ")
+            yield Finding("warning", "machines", f"{machine.name}: {cause}", fix or "wait a moment")
+        else:
+            yield Finding("ok", "machines", f"{machine.name} is {machine.state}")
 
 
 def _workers(broker: Broker) -> Iterator[Finding]:

@@ -124,14 +124,7 @@ def test_from_nothing_to_a_test_run_and_back_to_nothing(big, wheels, home, tmp_p
     assert "1 unfinished task" in pitasks("machine", "remove", "big").stderr
     assert pitasks("machine", "remove", "big", "--force").stdout == "Removed big.\n"
     assert list(big.home.glob(".local/share/pitasks/*")) == []
-    until(
-        lambda: (
-            not any(
-                "pitasks" in " ".join(one.cmdline()) and "sshd" not in " ".join(one.cmdline())
-                for one in big.processes()
-            )
-        )
-    )
+    until(lambda: not any("pitasks." in " ".join(one.cmdline()) for one in big.processes()), "its processes to end")
     stored = b"".join(path.read_bytes() for path in home.glob("broker/appendonlydir/*"))
     assert b"echo $KEY" in stored and b"dummy-kiwi" not in stored
 
