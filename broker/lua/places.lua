@@ -36,9 +36,21 @@ local function rivals_of(lane, queue)
   return found
 end
 
+-- A map waits as its next item does, unless some are running.
+local function next_item(id)
+  local first
+  for _, member in ipairs(call('SRANDMEMBER', GROUP .. id, '16')) do
+    local child = load(member)
+    if child.phase == 'started' then return nil end
+    if not first or child.item < first.item then first = child end
+  end
+  return first
+end
+
 local places, lanes, by_key = {}, {}, {}
 for index, id in ipairs(ids) do
   local task = load(id)
+  if task and task.phase == 'mapping' then task = next_item(id) end
   places[index] = false
   if task and task.phase == 'queued' then
     local lane, key = lane_of(task), key_of(lane_of(task), task.queue)
@@ -46,12 +58,12 @@ for index, id in ipairs(ids) do
       lanes[#lanes + 1] = {task.queue, task.needs or false, obstacles_to(lane, task.queue)}
       by_key[key] = {index = #lanes - 1, rivals = rivals_of(lane, task.queue)}
     end
-    local place = call('ZRANK', key, id) or 0
+    local place = call('ZRANK', key, task.id) or 0
     local ahead = place
     for _, rival in ipairs(by_key[key].rivals) do ahead = ahead + math.min(rival.size, place + rival.lead) end
     places[index] = {by_key[key].index, ahead, 0, 0}
   elseif task and task.phase == 'blocked' then
-    local due = task.earlier and call('ZSCORE', RETRYING, id)
+    local due = task.earlier and call('ZSCORE', RETRYING, task.id)
     places[index] = {-1, 0, due and #task.earlier + 1 or 0, due and math.max(due - now(), 0) or 0}
   end
 end

@@ -9,8 +9,10 @@ import pytest
 
 import pitasks
 from pitasks.broker import keys
+from pitasks.broker.queues import standings
 from pitasks.records import limits
 from tests.cli.commands import after
+from tests.faults.test_outages import Rollback
 from tests.parts import until
 from tests.sandbox.parts import PITASKS
 
@@ -129,6 +131,30 @@ def test_each_item_has_its_own_retries_and_resources(server, start_worker):
         assert session.map(line, ["a", "b", "c"], jobs=3, retries=1, needs="licence=1", priority="high").wait(60).ok
         doomed = session.map("echo $$ >> pids; false", [1], retries=1)
         assert (doomed.wait(60).items.failed, len(Path("pids").read_text().split())) == (1, 2)
+
+
+def test_a_map_says_why_it_waits_and_takes_turns_with_other_sessions(server, start_worker):
+    start_worker("--slots", 1)
+    with pitasks.Session() as session, pitasks.Session() as another:
+        session.run(after("go"))
+        until(lambda: session.tasks()[0].state == "running")
+        whole = session.map("echo item >> order", range(20), jobs=20)
+        single = another.run("echo single >> order")
+        assert standings(session.broker, [whole.id])[whole.id].waits_for == "a slot"
+        Path("go").touch()
+        assert whole.wait(60).ok and single.wait(60).ok
+    assert Path("order").read_text().split().index("single") <= 1
+
+
+def test_no_item_runs_twice_when_redis_rolls_back_to_before_it_was_stored(server, worker):
+    with pitasks.Session() as session:
+        whole = session.map(f"{after('go')}; echo {{}} >> runs", range(3), jobs=1)
+        rollback = Rollback(server)
+        Path("go").touch()
+        until(whole.done)
+        rollback.now()
+        assert whole.wait(60).items.failed >= 2
+    assert Path("runs").read_text().split() == ["0", "1", "2"]
 
 
 def test_a_draining_worker_still_runs_the_map_that_its_task_waits_for(session, worker):
