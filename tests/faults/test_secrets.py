@@ -41,9 +41,7 @@ def test_with_one_password_every_kind_of_launch_is_sealed_with_no_further_step(
                 session.run(again, on="far", retries=1, **ENV),
                 session.map(CHECK + " && echo {}", ["a", "b"], on="far", **ENV),
                 session.agent(shell_agent, CHECK, on="far", **ENV),
-                subagents.run(
-                    session, shell_agent, shlex.join([sys.executable, "-c", nested]), **ENV
-                ),  # through a door
+                session.agent(shell_agent, shlex.join([sys.executable, "-c", nested]), **ENV),  # through a door
             ]
             session.schedules.add(f"{CHECK} && touch {tmp_path}/fired", every="5s", on="far", **ENV)
             for task in launched:
