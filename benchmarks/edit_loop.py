@@ -99,6 +99,7 @@ def main():
     """`python -m benchmarks.edit_loop 300,0` times just that many files at that round trip."""
     cases = [tuple(map(int, case.split(","))) for case in sys.argv[1:]] or itertools.product((300, 10_000), (0, 50))
     rows = []
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     with scratch_server() as server, Sshd("big") as sshd, tempfile.TemporaryDirectory(prefix="pitasks-") as folder:
         for files, round_trip in cases:
             if not (repo := Path(folder, f"files{files}")).exists():

@@ -152,6 +152,11 @@ def store_patch(broker: Broker, task_id: str, summary: PatchSummary, chunks: Ite
         broker.run(_put(key, "summary", msgspec.json.encode(summary), limits.RETENTION_MS))
 
 
+def post_empty_patch(broker: Broker, task_id: str) -> None:
+    key, summary = keys.PATCH + task_id, msgspec.json.encode(PatchSummary(0))
+    broker.post(commands(object, ("HSET", key, "count", 0, "summary", summary), ("PEXPIRE", key, limits.RETENTION_MS)))
+
+
 def patch_summary(broker: Broker, task_id: str) -> PatchSummary | None:
     """None until the whole patch is stored."""
     return broker.run(command(PatchSummary | None, "HGET", keys.PATCH + task_id, "summary"))

@@ -15,7 +15,6 @@ from pitasks.policy import trust
 from pitasks.records.errors import BadInput, Refused
 from pitasks.records.setup import SetupRequest
 from pitasks.tasks import sandboxed_copies
-from pitasks.workspaces.copies import Copy
 from pitasks.workspaces.git import some_paths
 from pitasks.workspaces.project import Project
 from pitasks.workspaces.project_file import NAME, ProjectFile, from_root
@@ -43,6 +42,8 @@ def plan(folder: Path, virtualenv: bytes, queue: str) -> Planned:
 
 def _is_trusted(file: ProjectFile) -> bool:
     """A subagent that works in a copy has the trust that was given to the original."""
+    from pitasks.workspaces.copies import Copy  # At the top, it would slow every launch of a workspace.
+
     copy = Copy.around(file.root)
     roots = [file.root, *([Path(os.fsdecode(copy.record.snapshot.root))] if copy else [])]
     return any(trust.is_trusted(root, root / NAME, file.content) for root in roots)

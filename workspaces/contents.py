@@ -95,8 +95,10 @@ class Contents:
         written = LooseObjects(self._snapshot.object_format, f"{self._repository}/objects")
         if self._path.is_symlink() or not self._path.is_dir():
             return self.start.files
-        forced = {path: with_folders(dot_git.added_though_ignored()) for path, dot_git in self.dot_gits().items()}
-        self._scan(written, forced=forced)
+        self._scan(written)
+        forced = {path: dot_git.added_though_ignored() for path, dot_git in self.dot_gits().items()}
+        if any(forced.values()):
+            self._scan(written, forced={path: with_folders(names) for path, names in forced.items()})
         return (self.start.top.tree or written.add(b"tree", b"")).hex()
 
     def start_from_here(self) -> None:

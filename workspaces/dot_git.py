@@ -38,6 +38,8 @@ class DotGit:
         index = self._prepare_index(earlier, self._git.using(GIT_ALTERNATE_OBJECT_DIRECTORIES=borrowed[-1]))
         settings = [(b"include.path", repository.folder + b"/config")] if is_local and repository.folder else []
         settings += [*repository.settings, (b"core.bare", b"false"), *_NO_DAEMONS]
+        if history.absent and not is_local:  # or it could make no commit, for want of those files
+            settings.append((b"extensions.partialclone", b"origin"))
         files = {
             b"config": verbatim.configuration(object_format, self._cache.parent, settings),
             b"index": index,

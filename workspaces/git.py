@@ -2,15 +2,15 @@
 
 import os
 import re
-import shutil
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import IO, Self
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from pitasks.records.errors import PitasksError
 from pitasks.records.text import some_of
@@ -55,10 +55,9 @@ class OldGit(PitasksError):
     """Not a GitError, so that nobody takes it for git's answer."""
 
 
-@dataclass(frozen=True)
-class Git:
+class Git(Struct, frozen=True):
     folder: Path
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = {}
 
     def using(self, **env: str | Path) -> Self:
         return replace(self, env={**self.env, **{name: str(value) for name, value in env.items()}})
@@ -86,6 +85,8 @@ class Git:
     @contextmanager
     def streaming(self, *args: str | Path, stdin: Iterable[bytes] = ()) -> Iterator[IO[bytes]]:
         """For input or output that is too large to hold in memory. Leaving by an exception stops the command."""
+        from tempfile import TemporaryFile  # A launch after an edit can do without it, and it is slow to import.
+
         # Files, not pipes: neither can fill up and block git while we read the third.
         with TemporaryFile() as source, TemporaryFile() as complaint:
             source.writelines(stdin)
@@ -102,11 +103,13 @@ class Git:
                 raise _failure(args, complaint.read())
 
     @contextmanager
-    def conversing(self, *args: str | Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-        """Its input and output, for a command that answers each question as it comes."""
+    def conversing(self, *args: str | Path, may_fail: bool = False) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+        """Its input and output, for a command that reads a whole question before it answers."""
         with self._start(args, subprocess.PIPE, subprocess.DEVNULL) as process:
             assert process.stdin and process.stdout
             yield process.stdin, process.stdout
+        if process.returncode and not may_fail:
+            raise _failure(args, b"its exit status was %d" % process.returncode)
 
     def _start(
         self, args: tuple[str | Path, ...], stdin: int | IO[bytes], stderr: int | IO[bytes]
@@ -124,9 +127,18 @@ def program() -> str:
 @cache
 def _first_on(path: str) -> str:
     """Looked up once, so that a task can't put another in front of it."""
-    if not (found := shutil.which("git", path=path)):
-        raise GitError("workspaces need git, which is not on PATH")
-    return os.path.abspath(found)
+    for found in (os.path.abspath(os.path.join(folder, "git")) for folder in path.split(os.pathsep)):
+        if os.path.isfile(found) and os.access(found, os.X_OK):
+            return found
+    raise GitError("workspaces need git, which is not on PATH")
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    from tempfile import TemporaryDirectory
+
+    with TemporaryDirectory(prefix="pitasks-") as scratch:
+        yield Path(scratch)
 
 
 def nul_separated(names: Iterable[str]) -> bytes:

@@ -1,12 +1,10 @@
 """Chooses what of a repository's past goes with a workspace: enough for `git describe` to say what it says at home."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from pitasks.workspaces import objects
-from pitasks.workspaces.git import Git, one_a_line
+from pitasks.workspaces.git import Git, GitError, one_a_line, scratch_folder
 from pitasks.workspaces.layout import History
 
 _LEAST_COMMITS = 10
@@ -90,12 +88,15 @@ def _are_light(git: Git, trees: Sequence[str], bases: Sequence[str]) -> bool:
     if not set(trees).difference(bases) or len(trees) > _MOST_COMMITS:
         return False
     asked = one_a_line([*trees, *(f"^{base}" for base in bases)])
-    listed = git.run("rev-list", "--objects", "--missing=print", "--stdin", stdin=asked)
-    return b"\n?" not in b"\n" + listed and sum(objects.sizes(git, listed).values()) <= _MOST_BYTES
+    try:
+        listed = git.run("rev-list", "--objects", "--stdin", stdin=asked)
+    except GitError:
+        return False
+    return sum(objects.sizes(git, listed).values()) <= _MOST_BYTES
 
 
 def _tree_of(git: Git, rows: Sequence[bytes]) -> str:
-    with TemporaryDirectory(prefix="pitasks-") as scratch:
-        git = git.using(GIT_INDEX_FILE=Path(scratch, "index"), GIT_WORK_TREE=scratch)
+    with scratch_folder() as scratch:
+        git = git.using(GIT_INDEX_FILE=scratch / "index", GIT_WORK_TREE=scratch)
         git.run("update-index", "-z", "--index-info", stdin=b"".join(row + b"\0" for row in rows))
         return git.maybe("write-tree", "--missing-ok") or ""

@@ -5,10 +5,9 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO
 
-from pitasks.workspaces.git import Git, GitError
+from pitasks.workspaces.git import Git, GitError, scratch_folder
 
 # For a folder that is no repository, which may have no .gitignore either.
 USUAL_IGNORES = b".venv/\nvenv/\nnode_modules/\n__pycache__/\n.hg/\n.svn/\n.DS_Store\n"
@@ -48,7 +47,7 @@ class Patterns:
 
     @cached_property
     def _scratch(self) -> bytes:
-        scratch = Path(self._running.enter_context(TemporaryDirectory(prefix="pitasks-")))
+        scratch = self._running.enter_context(scratch_folder())
         (scratch / "tree").mkdir()
         (scratch / "patterns").write_bytes(self._patterns)
         return bytes(scratch)
@@ -59,7 +58,7 @@ class Patterns:
         git = Git(Path(folder), self._git.env).using(GIT_WORK_TREE=folder, GIT_FLUSH="1")
         patterns = f"core.excludesFile={os.fsdecode(self._scratch)}/patterns"
         options = ("--no-index", "--stdin", "-z", "--verbose", "--non-matching")
-        return self._running.enter_context(git.conversing("-c", patterns, "check-ignore", *options))
+        return self._running.enter_context(git.conversing("-c", patterns, "check-ignore", *options, may_fail=True))
 
 
 class Scope:

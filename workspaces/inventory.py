@@ -137,9 +137,10 @@ class Scan:
                 is_folder = entry.is_dir(follow_symlinks=False)
                 can_hold = is_folder or entry.is_file(follow_symlinks=False) or entry.is_symlink()
                 names[os.fsencode(entry.name) + b"/" * is_folder] = can_hold
-        if self._is_copy and not names.get(RULES, True):  # Git would wait on it for ever.
-            os.unlink(RULES, dir_fd=handle)
-            del names[RULES]
+        for name in (RULES, b".gitattributes") if self._is_copy else ():
+            if not names.get(name, True):  # Git would wait on a named pipe for ever.
+                os.unlink(name, dir_fd=handle)
+                del names[name]
         return names
 
     def _list(self, folder: Folder, path: bytes, kinds: dict[bytes, bool], scope: Scope, has_new_rules: bool) -> None:

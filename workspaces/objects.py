@@ -60,8 +60,10 @@ def pack(git: Git, trees: Sequence[str], bases: Sequence[str]) -> Generator[byte
     wanted = git.run("rev-list", "--objects", *trees, *(f"^{base}" for base in bases))
     edges = one_a_line(f"-{base}" for base in bases)
     # With nothing to build on, the search for differences doubles the time and saves little.
-    options = ("--stdout", "--quiet", "--delta-base-offset", "--threads=1", f"--window={10 if bases else 0}")
-    with git.streaming("pack-objects", *options, stdin=[edges, wanted]) as stream:
+    options = ("--stdout", "--quiet", "--delta-base-offset", f"--window={10 if bases else 0}")
+    with git.conversing("pack-objects", *options) as (questions, stream):
+        with questions:
+            questions.write(edges + wanted)
         if len(first := stream.read(CHUNK)) == CHUNK:
             refuse_oversize(sizes(git, wanted))
         yield from within_limit(chain([first], iter(lambda: stream.read(CHUNK), b"")), "the workspace")
@@ -125,9 +127,9 @@ class ObjectStore:
     def holds(self, trees: Iterable[str]) -> bool:
         return all((self.held / tree).exists() for tree in trees)
 
-    def bases_among(self, trees: Sequence[str]) -> tuple[str, ...]:
+    def bases_among(self, trees: Sequence[str], most: int = _MOST_BASES) -> tuple[str, ...]:
         """The first few that it has. Those of another clone have no mark here."""
-        marked = list(islice((tree for tree in trees if self.holds([tree])), _MOST_BASES))
+        marked = list(islice((tree for tree in trees if self.holds([tree])), most))
         return tuple(sorted(marked or present(self.git, trees)[:_MOST_BASES]))
 
     def use(self, trees: Iterable[str]) -> None:

@@ -19,12 +19,15 @@ from pitasks.workspaces.places import copies_folder
 _PATIENCE_SECONDS = 5
 
 
-def bring_back(broker: Broker, copy: Copy) -> PatchSummary:
-    """Stores a locked copy's patch and then removes it. If that can never work, stores why, and keeps it."""
-    summary = store.patch_summary(broker, copy.task_id)
+def bring_back(broker: Broker, copy: Copy, *, is_first_try: bool = False) -> PatchSummary:
+    """Stores a locked copy's patch and then removes it. If that can never work, stores why, and keeps it.
+
+    The first try of a task that runs only once waits for no reply unless there is something to lose.
+    """
+    summary = None if is_first_try else store.patch_summary(broker, copy.task_id)
     if summary is None or summary.problem:
         try:
-            summary = _store(broker, copy)
+            summary = _store(broker, copy, is_first_try)
         except BrokerError:
             raise
         except (PitasksError, OSError) as error:
@@ -69,8 +72,11 @@ def apply(broker: Broker, task_id: str, cwd: Path) -> dict[str, str]:
     return diffs.apply(cwd, patch, exact=exact)
 
 
-def _store(broker: Broker, copy: Copy) -> PatchSummary:
+def _store(broker: Broker, copy: Copy, is_first_try: bool) -> PatchSummary:
     difference = copy.difference()
+    if is_first_try and difference and difference.before == difference.after:
+        store.post_empty_patch(broker, copy.task_id)
+        return PatchSummary(0)
     summary = PatchSummary(len(difference.files()), exact=copy.record.snapshot.exact) if difference else PatchSummary(0)
     compressed = (zlib.compress(chunk, 1) for chunk in (difference.patch() if difference else ()))
     store.store_patch(broker, copy.task_id, summary, objects.within_limit(compressed, "its patch"))

@@ -3,9 +3,10 @@
 import os
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+
+from msgspec import Struct
 
 from pitasks.machine import settings
 from pitasks.machine.files import remove_path
@@ -17,8 +18,7 @@ from pitasks.workspaces.objects import ObjectStore
 from pitasks.workspaces.repositories import UsersRepository
 
 
-@dataclass(frozen=True)
-class Project:
+class Project(Struct, frozen=True, dict=True):
     root: Path
     prefix: str  # the folder that it was found from, below the root
     is_repository: bool

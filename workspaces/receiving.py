@@ -96,11 +96,11 @@ def _objects_at_origin(snapshot: Snapshot) -> Path | None:
     return source.path / "objects" if source.holds(snapshot.trees) and source.can_reach_all else None
 
 
-def leave(broker: Broker, copy: Copy) -> str:
+def leave(broker: Broker, task: TaskState, copy: Copy) -> str:
     """Stores the patch and removes the copy, or leaves both to the worker's duty. Returns a note for the result."""
     task_id = copy.task_id
     try:
-        summary = patches.bring_back(broker, copy)
+        summary = patches.bring_back(broker, copy, is_first_try=not task.retries)
     except (PitasksError, OSError):
         return f"workspace: once {this_machine().host} has stored its patch, `pitasks apply {task_id}` applies it"
     finally:

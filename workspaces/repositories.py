@@ -190,7 +190,8 @@ def _personal_folder() -> Path:
 
 
 def _is_file(path: bytes) -> bool:
-    return os.path.isfile(path) or os.path.islink(path)
+    folder = os.path.dirname(path)
+    return (os.path.isfile(path) or os.path.islink(path)) and os.path.realpath(folder) == os.path.normpath(folder)
 
 
 def _variables() -> str:

@@ -80,8 +80,8 @@ def _send(broker: Broker, task_id: str, taken: Snapshot, takers: list[Taker]) ->
 
 def _pack_for(source: ObjectStore, taken: Snapshot, offer: list[str]) -> Pack:
     lacking = tuple(tree for tree in taken.trees if tree not in offer)
-    if lacking == (taken.files,):  # After an edit. The layout has nothing to add, and may be slow to read.
-        offer = [tree for tree in offer if tree != taken.layout]
+    if lacking == (taken.files,):  # After an edit, the latest files are the only base that is worth reading.
+        return Pack(lacking, source.bases_among([tree for tree in offer if tree != taken.layout], most=1))
     return Pack(lacking, source.bases_among(offer) if lacking else ())
 
 
@@ -91,4 +91,4 @@ def _parcel(source: ObjectStore, label: Pack) -> Parcel | None:
         return None
     with closing(objects.pack(source.git, label.trees, label.bases)) as chunks:
         first = next(chunks)
-    return Parcel(label, first) if len(first) <= _PARCEL_BYTES else None
+        return Parcel(label, first + b"".join(chunks)) if len(first) <= _PARCEL_BYTES else None

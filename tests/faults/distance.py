@@ -29,7 +29,8 @@ async def _serve(port, delay):
     async def connect(from_client, to_client):
         await asyncio.sleep(2 * delay)  # TCP's own handshake
         from_server, to_server = await asyncio.open_connection("127.0.0.1", port)
-        await asyncio.gather(_carry(from_client, to_server, delay), _carry(from_server, to_client, delay))
+        with contextlib.suppress(asyncio.CancelledError):  # at the end
+            await asyncio.gather(_carry(from_client, to_server, delay), _carry(from_server, to_client, delay))
 
     server = await asyncio.start_server(connect, "127.0.0.1", 0)
     print(server.sockets[0].getsockname()[1], flush=True)
@@ -37,4 +38,4 @@ async def _serve(port, delay):
 
 
 if __name__ == "__main__":
-    asyncio.new_event_loop().run_until_complete(_serve(int(sys.argv[1]), float(sys.argv[2]) / 2000))
+    asyncio.run(_serve(int(sys.argv[1]), float(sys.argv[2]) / 2000))

@@ -59,7 +59,7 @@ def copy_of(request, tmp_path):
         copy.directory = copy.check_out(store.path / "objects")
         return copy
 
-    make.place = request.param
+    make.place, make.made = request.param, copies
     yield make
     for copy in copies:
         copy.unlock()

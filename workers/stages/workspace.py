@@ -20,4 +20,4 @@ async def workspace(run: RunContext) -> AsyncIterator[None]:
     try:
         yield
     finally:
-        run.notes.append(await asyncio.to_thread(receiving.leave, broker, copy))
+        run.notes.append(await asyncio.to_thread(receiving.leave, broker, run.state, copy))
