@@ -49,8 +49,8 @@ def recall(broker: Broker, task_id: str, changes: Mapping[str, Any], *, failed: 
     """None if only what `failed` is wanted, and nothing did. Any of `changes` takes the place of the earlier option."""
     earlier = tasks.look_at(broker, task_id)
     result, state, about = earlier
-    if about.is_from_sandbox and not broker.address.is_door:
-        raise Refused(f"{task_id} was launched inside a sandbox, which a rerun would leave", "launch it yourself")
+    if about.is_from_sandbox and not broker.address.is_limited:
+        raise Refused(f"{task_id} was launched inside a sandbox or on an added machine", "launch it yourself")
     if not result.outcome and (failed or not result.persistent):
         raise Refused(f"{task_id} has not ended", "wait for it, or stop it")
     if failed and result.ok:
