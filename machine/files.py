@@ -66,3 +66,10 @@ def remove_path(path: Path | bytes) -> None:
                     if not child.is_symlink():
                         child.chmod(0o700)
             shutil.rmtree(path)
+
+
+def find_program(name: str, path: str | None = None) -> str | None:
+    """As `shutil.which`, whose module takes longer to import than a launch takes to read a small project."""
+    folders = (os.environ.get("PATH", os.defpath) if path is None else path).split(os.pathsep)
+    choices = (os.path.abspath(os.path.join(folder, name)) for folder in folders)
+    return next((one for one in choices if os.path.isfile(one) and os.access(one, os.X_OK)), None)

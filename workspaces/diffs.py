@@ -63,7 +63,7 @@ def apply(folder: Path, patch: Iterable[bytes], *, exact: bool = True) -> dict[s
         names = sorted({row.split("\t", 2)[2] for row in git.names(*_APPLY, "--numstat", "-z", file.name)})
         replacement = Replacement(tree.root, names)
         ours = _as_they_are(git, names)
-        merged = _merged(git, names, ours, file.name)
+        merged = _merged(tree, git, names, ours, file.name)
         files = {n: _letter(ours.get(n), merged.get(n)) for n in names if ours.get(n) != merged.get(n)}
         if not exact:
             merged |= {n: _unconverted(git, n, ours.get(n), merged[n]) for n in files if n in merged}
@@ -83,7 +83,7 @@ def _as_they_are(git: Git, names: list[str]) -> Files:
     return verbatim.entries(git)
 
 
-def _merged(git: Git, names: list[str], ours: Files, patch: str) -> Files:
+def _merged(project: Project, git: Git, names: list[str], ours: Files, patch: str) -> Files:
     """`git apply --3way` would do, but before git 2.32 it writes to the working tree."""
     fresh = git.using(GIT_INDEX_FILE=git.env["GIT_INDEX_FILE"] + ".base")
     try:
@@ -102,6 +102,7 @@ def _merged(git: Git, names: list[str], ours: Files, patch: str) -> Files:
         else:
             both.append(name)
     if both:
+        project.hand_over(git, [base[name].blob for name in both if name in base])  # for `git apply --3way`
         raise Conflict(f"both changed {some_paths(both)}")
     return {name: entry for name, entry in merged.items() if entry}
 

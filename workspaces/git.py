@@ -12,6 +12,7 @@ from typing import IO, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
+from pitasks.machine.files import find_program
 from pitasks.records.errors import PitasksError
 from pitasks.records.text import some_of
 
@@ -127,10 +128,9 @@ def program() -> str:
 @cache
 def _first_on(path: str) -> str:
     """Looked up once, so that a task can't put another in front of it."""
-    for found in (os.path.abspath(os.path.join(folder, "git")) for folder in path.split(os.pathsep)):
-        if os.path.isfile(found) and os.access(found, os.X_OK):
-            return found
-    raise GitError("workspaces need git, which is not on PATH")
+    if not (found := find_program("git", path)):
+        raise GitError("workspaces need git, which is not on PATH")
+    return found
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,7 @@ from pitasks.machine.files import remove_path
 from pitasks.machine.identity import digest
 from pitasks.records.errors import BadInput, PitasksError
 from pitasks.workspaces import KEPT_FOR
-from pitasks.workspaces.git import Git
+from pitasks.workspaces.git import Git, GitError, one_a_line
 from pitasks.workspaces.objects import ObjectStore
 from pitasks.workspaces.repositories import UsersRepository
 
@@ -51,6 +52,13 @@ class Project(Struct, frozen=True, dict=True):
         store.create()
         store.borrow(borrowed)
         return store
+
+    def hand_over(self, source: Git, blobs: Sequence[str]) -> None:
+        """Puts some of a snapshot's objects where the user's own git finds them."""
+        if self.is_repository and blobs:
+            with suppress(GitError):
+                pack = source.run("pack-objects", "--stdout", "--quiet", stdin=one_a_line(blobs))
+                Git(self.root).run("unpack-objects", "-q", stdin=pack)
 
     @cached_property
     def git(self) -> Git:

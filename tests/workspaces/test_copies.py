@@ -147,6 +147,16 @@ def test_edits_made_meanwhile_are_merged_and_a_second_apply_changes_nothing(repo
     assert (repo / "a.txt").read_text().split() == ["1", "2", "three", "4", "five", "6", "7", "8", "9"]
 
 
+def test_git_can_merge_a_conflict_in_a_file_that_was_never_committed(repo, copy_of, tmp_path):
+    sh(repo, "echo launched > a.txt")
+    patch = patch_from(copy_of(repo), "echo task > a.txt")
+    sh(repo, "echo mine > a.txt; git add a.txt")
+    with pytest.raises(patches.Conflict):
+        patches.apply(repo, patch)
+    (tmp_path / "patch").write_bytes(b"".join(patch))
+    assert sh(repo, "! git apply --3way ../patch; grep -v '^[<=>]' a.txt") == "mine\ntask\n"
+
+
 def test_a_patch_with_a_deletion_is_known_when_it_comes_again(repo, copy_of):
     patch = patch_from(copy_of(repo), "rm b.txt")
     assert [patches.apply(repo, patch), patches.apply(repo, patch)] == [{"b.txt": "D"}, {}]

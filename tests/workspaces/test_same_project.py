@@ -61,17 +61,14 @@ def test_submodules_come_with_their_edits_and_take_the_tasks(repo, copy_of, tmp_
     library = make_repository(tmp_path / "library", "echo '*.o' > .gitignore; echo l > l.c; echo g > gone.c")
     sh(library, f"{FILE_URLS} submodule -q add ../deep; git commit -qm deep; git tag -am release v7")
     sh(repo, f"for n in lib unused; do {FILE_URLS} submodule -q add ../library $n; done; echo '*.c' > .gitignore")
-    sh(
-        repo,
-        f"git add .; git commit -qm lib; git submodule -q deinit unused")
-    sh(repo, f"{FILE_URLS} submodule -q update --init --recursive lib",
-    )
+    sh(repo, "git add .; git commit -qm lib; git submodule -q deinit unused")
+    sh(repo, f"{FILE_URLS} submodule -q update --init --recursive lib")
     sh(repo, "cd lib; echo edit >> l.c; rm gone.c; echo new > new.c; touch skipped.o; echo d >> deep/a.txt")
     make_repository(repo / "nested")
     copy = copy_of(repo)
     assert contents(copy.path) == {name: one for name, one in contents(repo).items() if name != "lib/skipped.o"}
-    asked = f"{STATUS}; git submodule status --recursive; git -C nested log; cd lib; {STATUS}; git describe --dirty"
-    assert_same(copy, repo, asked.replace("git submodule status --recursive", "git submodule status | cut -c-41"))
+    assert_same(copy, repo, f"{STATUS}; git submodule status | cut -c-41; git -C nested log")
+    assert_same(copy, repo, f"cd lib; {STATUS}; git describe --dirty; git -C deep diff")
     changes = round_trip(copy, repo, "echo task >> lib/l.c; touch lib/built.o lib/deep/made.c")
     assert changes == {"lib/l.c": "M", "lib/deep/made.c": "A"}
     copy.remove()

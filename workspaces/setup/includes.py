@@ -2,22 +2,23 @@
 
 import io
 import os
-import shutil
 import stat
-import tarfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from pitasks.machine.files import read_project_file
 from pitasks.records.errors import BadInput, PitasksError
-from pitasks.workspaces.git import Git, GitError, nul_separated, one_a_line
+from pitasks.workspaces import CHUNK
+from pitasks.workspaces.git import Git, GitError, nul_separated, one_a_line, scratch_folder
 from pitasks.workspaces.project import Project
 from pitasks.workspaces.setup import laying
 from pitasks.workspaces.setup.plan import Includes
+
+if TYPE_CHECKING:  # It is slow to import, and most launches include nothing.
+    import tarfile
 
 LIST_FILE = ".worktreeinclude"
 
@@ -35,7 +36,7 @@ def listed_patterns(root: Path) -> list[str]:
 
 def matching(project: Project, patterns: Sequence[str], skipped: Sequence[str]) -> list[str]:
     """The files that match, and that git doesn't track. The folders `skipped` are not entered."""
-    with TemporaryDirectory(prefix="pitasks-") as scratch:
+    with scratch_folder() as scratch:
         Path(scratch, "patterns").write_bytes(one_a_line(patterns))
         but = [f":(exclude,literal){folder}" for folder in skipped]
         found = _git(project).names("ls-files", "-zoi", f"--exclude-from={scratch}/patterns", "--", ".", *but)
@@ -66,12 +67,16 @@ def names_of(includes: Includes) -> list[str]:
 
 def archive(root: Path, includes: Includes, into: IO[bytes]) -> None:
     """A link to a file stands for that file, if links may be followed. It often leads out of the project."""
+    import tarfile
+
     with tarfile.open(fileobj=into, mode="w:gz", compresslevel=1) as tar:
         for entry, content in _read(root, includes):
             tar.addfile(entry, content)
 
 
 def lay_archive(source: IO[bytes], includes: Includes, root: Path) -> None:
+    import tarfile
+
     names = set(names_of(includes))
     with tarfile.open(fileobj=source, mode="r|gz") as tar:
         for entry in tar:
@@ -89,7 +94,9 @@ def take_away(includes: Includes, root: Path) -> None:
         laying.remove(root, name)
 
 
-def _read(root: Path, includes: Includes) -> Iterator[tuple[tarfile.TarInfo, io.BufferedReader | None]]:
+def _read(root: Path, includes: Includes) -> "Iterator[tuple[tarfile.TarInfo, io.BufferedReader | None]]":
+    import tarfile
+
     for name in names_of(includes):
         path, entry = root / name, tarfile.TarInfo(name)
         try:
@@ -108,11 +115,11 @@ def _read(root: Path, includes: Includes) -> Iterator[tuple[tarfile.TarInfo, io.
             raise PitasksError(f"can't include {name!r}: {error.strerror or error}") from None
 
 
-def _lay(root: Path, entry: tarfile.TarInfo, content: IO[bytes] | None) -> None:
+def _lay(root: Path, entry: "tarfile.TarInfo", content: IO[bytes] | None) -> None:
     path = laying.make_way(root, entry.name)
     if content is None:
         return path.symlink_to(entry.linkname)
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        shutil.copyfileobj(content, file)
+        file.writelines(iter(lambda: content.read(CHUNK), b""))
     path.chmod(entry.mode & 0o777)
     os.utime(path, (entry.mtime, entry.mtime))  # or make would take it for changed in every run

@@ -3,12 +3,12 @@
 import json
 import posixpath
 import re
-import shutil
 import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pitasks.machine.files import find_program
 from pitasks.machine.identity import digest
 from pitasks.workspaces.git import Git
 from pitasks.workspaces.project import Project
@@ -87,7 +87,7 @@ def _describe(project: Project, within: str) -> Description | None:
         files={posixpath.join(within, tool.lock): content} if wanted else {},
         fingerprint=digest(wanted, *recipes),
     )
-    return Description(installation, recipes[0] if shutil.which(tool.name) else recipes[-1])
+    return Description(installation, recipes[0] if find_program(tool.name) else recipes[-1])
 
 
 def _package(tool: _Tool, folder: Path) -> str:

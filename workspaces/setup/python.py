@@ -5,7 +5,6 @@ import os
 import posixpath
 import re
 import shlex
-import shutil
 import sys
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
+from pitasks.machine.files import find_program
 from pitasks.machine.identity import digest
 from pitasks.workspaces.setup.describing import Description, read_plain, remembered, stats_of
 from pitasks.workspaces.setup.plan import Installation
@@ -110,7 +110,7 @@ def _recipes(config: Mapping[str, str], name: str, project: Path, uses_poetry: b
         return f"{make} && {pinning('uv pip', first)}"
 
     tools = (with_uv, with_pip) if "uv" in config else (with_pip, with_uv)
-    here = (tools[0] if shutil.which("uv") else with_pip)(own if os.path.exists(own) else python)
+    here = (tools[0] if find_program("uv") else with_pip)(own if os.path.exists(own) else python)
     return here, list(dict.fromkeys([*(tool(python) for tool in tools), with_pip("python3")]))
 
 
