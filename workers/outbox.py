@@ -17,6 +17,8 @@ from pitasks.workers.worker_log import log
 
 # How far behind its task the log in Redis, and RQ's view, may be.
 FLUSH_SECONDS = 0.05
+# Each flush of a fast log adds half a MiB to Redis's append-only file.
+_PIPED_FLUSH_SECONDS = 1.0
 _OUTCOMES_AT_ONCE = 16
 
 
@@ -44,6 +46,7 @@ class Outbox:
         self._unflushed: set[TaskLog] = set()
         self._flushing: set[tuple[TaskLog, Channel]] = set()
         self._timer: asyncio.TimerHandle | None = None
+        self._piped_due_at = 0.0
 
     def resume(self) -> None:
         """On a new link, where no reply to an earlier request will come."""
@@ -63,8 +66,13 @@ class Outbox:
 
     def _flush_all(self) -> None:
         unflushed, self._unflushed, self._timer = self._unflushed, set(), None
+        if are_piped_due := self._loop.time() >= self._piped_due_at:
+            self._piped_due_at = self._loop.time() + _PIPED_FLUSH_SECONDS
         for output in unflushed:
-            self.flush(output)
+            if output.is_piped and output in self._open and not are_piped_due:
+                self._flush_soon(output)
+            else:
+                self.flush(output)
         self.flush_mirror()
 
     def flush_mirror(self) -> None:

@@ -6,7 +6,7 @@ stream, and from then on whenever that falls behind. A reader that has gone hold
 
 import asyncio
 
-from pitasks.broker.streams import is_waited_for
+from pitasks.broker.streams import has_reader
 from pitasks.records import limits
 from pitasks.records.errors import PitasksError, Refused
 from pitasks.records.logs import PIPE_TAGS, Channel
@@ -47,6 +47,7 @@ class Pipe:
             raise Refused(f"task {run.id} has {'another reader' if self._backlog else 'ended'}")
         self._backlog, self._awaits_reader = Backlog(), False
         run.child.widen_pipes()
+        run.log.is_piped = True
         run.worker.outbox.flush(run.log)
         self.let_flow()
         return self._backlog, [run.attempt, run.log.size("out"), run.log.size("err"), run.log.size("order")]
@@ -54,7 +55,7 @@ class Pipe:
     def detach(self) -> None:
         if self._backlog:
             self._backlog.end()
-        self._backlog, self._awaits_reader = None, False
+        self._backlog, self._awaits_reader, self._run.log.is_piped = None, False, False
         self.let_flow()
 
     def let_flow(self) -> None:
@@ -76,10 +77,10 @@ class Pipe:
         if run.helpers:
             run.helpers.start_afresh()
         if self._awaits_reader and not ticks % _TICKS_PER_LOOK:
-            run.worker.contact.send(is_waited_for(id=run.id), self._on_look)
+            run.worker.contact.send(has_reader(id=run.id), self._on_look)
             if ticks * _TICK_SECONDS > limits.STREAM_PATIENCE_SECONDS and not run.worker.contact.is_up:
                 self.detach()
 
-    def _on_look(self, is_awaited: bool | PitasksError) -> None:
-        if self._awaits_reader and not is_awaited:
+    def _on_look(self, has_one: bool | PitasksError) -> None:
+        if self._awaits_reader and not has_one:
             self.detach()

@@ -42,7 +42,7 @@ class Screen:
     def as_typed(self, data: bytes) -> bytes:
         """A line ends with the Enter key, and a full-screen program may have asked for other codes for the arrows."""
         if self._terminal.mode(_APPLICATION_CURSOR_KEYS):
-            data = re.sub(rb"\x1b\[([A-DHF])", rb"\x1bO\1", data)
+            data = re.sub(rb"\x1b\[([A-DHF])", b"\x1bO\\1", data)
         return re.sub(rb"\r?\n", b"\r", data)
 
     def drawing(self) -> bytes:

@@ -11,6 +11,7 @@ from pitasks.records.text import excerpt
 
 class TaskLog:
     lines_aside = 0
+    is_piped = False  # Its reader has it by a stream, and not from Redis.
     # Unlike a listener, it is told the channel, and gets what is written aside too.
     tee: Callable[[Channel, bytes], None] | None = None
 

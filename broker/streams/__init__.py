@@ -44,8 +44,8 @@ def _invite(*, id: str, token: str, service: str, request: str, turn: int) -> tu
 
 @open_to("workers", id="task")
 @script
-def is_waited_for(*, id: str) -> bool:
-    """Whether some live process waits for the task, and so may yet open a stream to read it."""
+def has_reader(*, id: str) -> bool:
+    """Whether the launcher of a piped task still follows it, and so may yet open a stream to read it."""
 
 
 def open_stream(broker: Broker, task_id: str, service: str, request: object = None, *, seconds: float = 10) -> Stream:

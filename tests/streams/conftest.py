@@ -13,7 +13,7 @@ def link(server):
 
 
 @pytest.fixture
-def far(start_worker, link, home):
+def far(link, start_worker, home):
     return start_worker(url=link.url, env=machine("far", home))
 
 

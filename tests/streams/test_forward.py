@@ -58,20 +58,8 @@ def test_a_websocket_lives_through_a_cut_and_forward_ends_with_its_task(far, lin
 def test_a_launch_forwards_until_its_task_ends(far, joined, tmp_path):
     (tmp_path / "page").write_bytes(page := os.urandom(3_000_000))
     port, local = free_port(), free_port()
-    server = [sys.executable, "-m", "http.server", "--bind", "127.0.0.1", port]
-    ok(
-        "run",
-        "--wait",
-        "--on",
-        "far",
-        "--ready",
-        "Serving",
-        "--forward",
-        f"{port}:{local}",
-        "--",
-        *server,
-        cwd=tmp_path,
-    )
+    server = [sys.executable, "-m", "http.server", "--bind", "127.0.0.1", "--directory", tmp_path, port]
+    ok("run", "--wait", "--on", "far", "--ready", "Serving", "--forward", f"{port}:{local}", "--", *server)
     fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
     with ThreadPoolExecutor() as pool:
         assert all(pool.map(lambda _: fetch(f"http://127.0.0.1:{local}/page").read() == page, range(12)))

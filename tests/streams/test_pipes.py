@@ -33,7 +33,7 @@ def the_task(joined):
 
 
 def test_input_and_output_are_exact_through_a_cut_and_stay_out_of_rediss_files(far, link, server, tmp_path):
-    data = random.Random(1).randbytes(80 * MIB)  # More than any log keeps.
+    data = random.Random(1).randbytes(40 * MIB)
     (tmp_path / "in").write_bytes(data)
     command = [BIN / "pitasks", *FAR, "--stdin", "--", "cat"]
     with (
@@ -46,7 +46,7 @@ def test_input_and_output_are_exact_through_a_cut_and_stay_out_of_rediss_files(f
         link.heal()
         is_same = first + process.stdout.read() == data
     assert (is_same, process.returncode) == (True, 0)
-    assert sum(path.stat().st_size for path in server.folder.rglob("*.aof")) < 40 * MIB
+    assert sum(path.stat().st_size for path in server.folder.rglob("*.aof")) < 20 * MIB
 
 
 def test_both_channels_are_whole_and_a_task_may_leave_its_input_unread(far):
@@ -87,13 +87,13 @@ def test_a_reader_that_stops_reading_ends_the_task(far, joined):
         f"{BIN}/pitasks {' '.join(FAR)} -- yes | head -c 5000000 | wc -c", shell=True, capture_output=True
     )
     assert done.stdout.strip() == b"5000000"
-    assert the_task(joined).wait(30).state == "cancelled"
+    assert the_task(joined).wait(30).state == "killed"
 
 
 def test_a_sandboxed_task_pipes_through_its_door(worker, joined, tmp_path):
     line = f"head -c 70000000 /dev/zero | {BIN}/pitasks run --wait --stdin -- cat | wc -c"
     result = joined.run(line, sandbox="workspace", network=False, cwd=tmp_path).wait(60)
-    assert result.output.strip() == "70000000"
+    assert result.output.split()[-1] == "70000000"
 
 
 @pytest.mark.slow

@@ -97,7 +97,7 @@ def test_a_full_screen_program_gets_its_keys_and_the_terminals_answers(far, join
 
 
 def test_a_person_attaches_answers_resizes_and_leaves_and_no_file_has_the_keys(far, joined, server, home):
-    line = "trap 'stty size' WINCH; read -rsp 'Password: ' p; echo got ${#p}; until read -r; do :; done; exit 4"
+    line = "trap 'stty size' WINCH; read -rsp 'Password: ' p; echo got ${#p}; until read -rt 0.1; do :; done; exit 4"
     task = joined.run(line, tty=True, on="far")
     shows(task, "Password:")
     with terminal("attach", task.id) as person:
