@@ -24,7 +24,7 @@ from pitasks.policy.sandbox.resolving import with_real_paths
 from pitasks.policy.sandbox.wording import describe
 from pitasks.records import limits
 from pitasks.records.durations import parse_duration
-from pitasks.records.errors import BadInput, Refused, UnknownTask
+from pitasks.records.errors import BadInput, PitasksError, Refused, UnknownTask
 from pitasks.records.items import spelt
 from pitasks.records.placeholders import Quoting
 from pitasks.records.results import Head, LaunchedBy, Record
@@ -287,17 +287,22 @@ def submit(
     if spec.sandboxes:
         sandboxed_copies.check_launch(spec)
     leave_out = setup.prepare(broker, task_id, spec, launch.setup, state.queue, launch.env or ())
-    if spec.sandboxes:
-        sandboxed_copies.check_files(spec, leave_out)
-    spec.workspace, warm = sending.prepare(
-        broker,
-        task_id,
-        Path(os.fsdecode(spec.cwd)),
-        state.queue,
-        leave_out=leave_out,
-        sandboxes=spec.sandboxes,
-        fresh=launch.fresh,
-    )
+    try:
+        if spec.sandboxes:
+            sandboxed_copies.check_files(spec, leave_out)
+        spec.workspace, warm = sending.prepare(
+            broker,
+            task_id,
+            Path(os.fsdecode(spec.cwd)),
+            state.queue,
+            leave_out=leave_out,
+            sandboxes=spec.sandboxes,
+            fresh=launch.fresh,
+        )
+    except PitasksError:
+        if spec.setup:  # Its includes may have been sent.
+            sending.discard(broker, task_id)
+        raise
     state.prefers = warm or None
     try:
         record, is_served = store()

@@ -19,7 +19,7 @@ from pitasks.workspaces.git import some_paths
 from pitasks.workspaces.project import Project
 from pitasks.workspaces.project_file import NAME, ProjectFile, from_root
 from pitasks.workspaces.setup import finding, includes
-from pitasks.workspaces.setup.plan import Includes, Setup
+from pitasks.workspaces.setup.plan import Setup
 
 
 class Planned(NamedTuple):
@@ -59,7 +59,9 @@ def prepare(
     if names := _included(project, setup, request.include, spec):
         setup.includes = includes.describe(names, follows_links=not spec.sandboxes)
         if queue != this_machine().queue:
-            setup.includes = _send(broker, task_id, project.root, setup.includes, queue)
+            from pitasks.workspaces.setup import carrying  # Slow to import.
+
+            setup.includes = carrying.send(broker, task_id, queue, project.root, setup.includes)
     spec.setup = None if setup == Setup(permits=request.permits) else msgspec.msgpack.encode(setup)
     return leave_out
 
@@ -78,7 +80,3 @@ def _included(project: Project, setup: Setup, asked: Sequence[str], spec: Spec) 
             raise Refused(f"its sandbox hides {some_paths(hidden)}", "leave that out of <<option:include>>")
         names.update(found)
     return includes.ignored(project, sorted(names))
-
-
-def _send(broker: Broker, task_id: str, root: Path, described: Includes, queue: str) -> Includes:
-    raise Refused("includes can't yet be sent to another machine")

@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 
 import pytest
 
@@ -108,7 +109,7 @@ def secretive(tmp_path):
     return repo
 
 
-@pytest.mark.parametrize("place", ["here"])
+@pytest.mark.parametrize("place", ["here", "pool"])
 def test_included_files_are_in_the_copy_and_nowhere_else(secretive, launcher, start_worker, machine, server, place):
     def run(line, **options):
         task = launcher.run(line, workspace=True, on=place, **{"cwd": secretive} | options)
@@ -125,6 +126,12 @@ def test_included_files_are_in_the_copy_and_nowhere_else(secretive, launcher, st
     assert result.output == "rows\nTANGERINE\n"
     assert re.findall(r"^diff --git a/(\S+)", task.patch().decode(), re.M) == [".gitignore", "new.txt"]
     sh(secretive, "! git cat-file --batch-all-objects --batch | grep -a tangerine")
+
+    (secretive / "a.key").write_bytes(large := os.urandom(3 * 2**20))
+    assert run("git hash-object a.key", include="*.key")[0].output == sh(secretive, "git hash-object a.key")
+    stored = b"".join(path.read_bytes() for path in Path(server.folder).rglob("*.aof"))
+    assert b"a.key" in stored and large[5000:5050] not in stored
+    until(lambda: not launcher.broker.call("KEYS", "pitasks:pack:*"), "Redis to drop them")
 
     (secretive / ".worktreeinclude").unlink()
     assert run("find . -name .env -o -name 'a b'")[0].output == ""

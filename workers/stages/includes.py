@@ -4,9 +4,11 @@ import asyncio
 import os
 from collections.abc import AsyncIterator
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 
 from pitasks.broker.stored import read_spec
 from pitasks.workers.run_context import RunContext, stage
+from pitasks.workspaces import CHUNK
 from pitasks.workspaces.git import some_paths
 from pitasks.workspaces.setup import includes, left_behind
 from pitasks.workspaces.setup.plan import Includes, Setup
@@ -19,7 +21,13 @@ def _includes(run: RunContext) -> Includes | None:
 @stage(when=lambda run: run.spec.setup and _includes(run) and not run.is_on_launchers_machine)
 async def fetch_includes(run: RunContext) -> AsyncIterator[None]:
     """Before the copy is made, which releases all that was sent for the task."""
-    yield
+    from pitasks.workspaces.setup import carrying  # It brings a library that most workers never need.
+
+    included = _includes(run)
+    assert included
+    with SpooledTemporaryFile(CHUNK) as run.included:
+        await asyncio.to_thread(carrying.receive, run.worker.broker, included, run.included)
+        yield
 
 
 @stage(when=lambda run: run.spec.setup and _includes(run))

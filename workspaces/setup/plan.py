@@ -56,8 +56,9 @@ class Installation(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fiel
 class Includes(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     names: bytes  # compressed, with a NUL after each
     follows_links: bool = False
-    pack: str = ""  # of their sealed contents, for a worker on another machine
-    key: bytes = b""
+    # For another machine: their sealed archive, or if that is large, the pack that holds it.
+    parcel: bytes = b""
+    pack: str = ""
 
 
 class Setup(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
