@@ -33,7 +33,7 @@ def view(broker: Broker, task_id: str) -> bool | None:
         if state.reason:
             return None
         time.sleep(0.05)
-    with open_stream(broker, task_id, "terminal", _size()) as stream:
+    with contextlib.closing(open_stream(broker, task_id, "terminal", _size())) as stream:
         try:
             drawing = stream.receive()
         except StreamRefused:
