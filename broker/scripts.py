@@ -17,6 +17,8 @@ Argument: TypeAlias = str | bytes | int | float
 
 _FOLDER = os.path.join(os.path.dirname(__file__), "lua")
 _INCLUDE = re.compile(r"^ *include\((.*)\)\n", re.MULTILINE)
+# Comments and strings are matched so that no name is found inside them.
+_TOKEN = re.compile(r"""--.*|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[A-Z][A-Z_]+""")
 
 
 class Script:
@@ -32,10 +34,10 @@ class Script:
     @cached_property
     def source(self) -> str:
         # A migration must pass the check of the format that every other script starts with.
-        base = "" if self.name.startswith("migrate") else _read("lib/base")
+        base = "" if self.name.startswith("migrate") else _code("lib/base")
         body = base + self._arguments() + _with_libraries(self.name, set())
-        used = sorted(_constants().keys() & set(re.findall(r"[A-Z][A-Z_]+", body)))
-        return self.heading + "".join(f"local {name} = {_lua(_constants()[name])}\n" for name in used) + body
+        tables = [name for name, value in _constants().items() if value[0] == "{" and name in body]
+        return self.heading + "".join(f"local {name} = {_constants()[name]}\n" for name in tables) + body
 
     @cached_property
     def heading(self) -> str:
@@ -77,7 +79,21 @@ def _with_libraries(name: str, included: set[str]) -> str:
                 text += _with_libraries(f"lib/{library}", known)
         return text
 
-    return _INCLUDE.sub(libraries, _read(name))
+    return _INCLUDE.sub(libraries, _code(name))
+
+
+@cache
+def _code(name: str) -> str:
+    """With no comments, and each simple constant written out.
+
+    As variables, they would each be captured by every function that uses them, at every call: a fifth of Redis's work.
+    """
+
+    def replace(token: re.Match[str]) -> str:
+        text, value = token[0], _constants().get(token[0], "{")
+        return "" if text[0] == "-" else text if value[0] == "{" else value
+
+    return _TOKEN.sub(replace, _read(name))
 
 
 @cache
@@ -87,11 +103,12 @@ def _read(name: str) -> str:
 
 
 @cache
-def _constants() -> dict[str, object]:
+def _constants() -> dict[str, str]:
+    """Each as Lua spells it."""
     found = {name: value for module in (keys, limits, states) for name, value in vars(module).items() if name.isupper()}
     # Times go to Redis as they are, so they are text.
     found |= {name: str(value) for name, value in found.items() if name.endswith(("_MS", "_SECONDS"))}
-    return found | {"FORMAT_VERSION": str(FORMAT)}
+    return {name: _lua(value) for name, value in (found | {"FORMAT_VERSION": str(FORMAT)}).items()}
 
 
 def _lua(value: object) -> str:
