@@ -31,7 +31,7 @@ local function plain_order(worker, queues, passed)
       local key = key_of(PLAIN, queue)
       if has_room(worker, queue) and not passed[key] then words[#words + 1], open[#open + 1] = key, queue end
     end
-    words[1], words[#words + 1] = tostring(#open), 'MIN'
+    words[1], words[#words + 1] = whole(#open), 'MIN'
     local popped = open[1] and call('ZMPOP', unpack(words))
     for index, queue in ipairs(popped and open or {}) do
       if words[index + 1] == popped[1] then
@@ -82,11 +82,10 @@ local function claim(name, link)
   if not worker or worker.link ~= link then return false end
   local plan, claimed, passed = worker.plan, {}, {}
   -- The first turn goes round, or a busy queue would take every slot that comes free.
-  local queues, unusual = {}, {RQ_SUSPENDED, BACKLOG, UNTIDY, BOOKED .. plan.machine}
-  for index, queue in ipairs(plan.queues) do
-    queues[(index + now()) % #plan.queues + 1], unusual[#unusual + 1] = queue, LANES .. queue
-  end
-  local is_plain = not worker.draining and call('EXISTS', unpack(unusual)) == 0
+  local queues, lane_lists, turn = {unpack(plan.queues)}, {unpack(plan.queues)}, tonumber(string.sub(now(), -4))
+  for index, queue in ipairs(plan.queues) do queues[(index + turn) % #queues + 1], lane_lists[index] = queue, LANES .. queue end
+  local is_plain = not worker.draining
+    and call('EXISTS', RQ_SUSPENDED, BACKLOG, UNTIDY, BOOKED .. plan.machine, unpack(lane_lists)) == 0
   if not is_plain and call('EXISTS', RQ_SUSPENDED, BACKLOG, UNTIDY) > 0 then return claimed, worker.draining, true end
 
   local next_task, on_start
