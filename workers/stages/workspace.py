@@ -15,6 +15,7 @@ async def workspace(run: RunContext) -> AsyncIterator[None]:
     copy, cwd = await asyncio.to_thread(receiving.enter, broker, worker, run.state, run.spec, lambda: bool(run.stopped))
     run.copy = copy
     run.cwd = run.environment[b"PWD"] = os.fsencode(cwd)
+    run.environment[b"PITASKS_WORKSPACE"] = bytes(copy.path)
     for name in REPOSITORY_VARIABLES:
         run.environment.pop(os.fsencode(name), None)
     try:

@@ -50,7 +50,7 @@ def for_copy(variables: Variables, setup: Setup, original: bytes, root: Path, *,
         is_likely = any(os.path.basename(one.original) in path for one in setup.installations)
         return is_likely and moved(path, setup.installations, root) is not None
 
-    changed = {**variables, b"PITASKS_WORKSPACE": bytes(root)}
+    changed = dict(variables)
     for name in variables.keys() & _SEARCH_PATHS:
         changed[name] = b":".join(in_copy(one) for one in variables[name].split(b":") if not is_launchers(one))
     for name in variables.keys() & _NAMING_A_VIRTUALENV:
