@@ -36,14 +36,14 @@ def build_of(machine: AddedMachine) -> str:
 @cache
 def build_name() -> str:
     """The version's number is too coarse: the door holds the machine to this code's scripts."""
-    return f"{VERSION}-{digest(*(part for file in _files().items() for part in file), *_requirements())[:10]}"
+    return f"{VERSION}-{digest(*(part for file in _files().items() for part in file), *requirements())[:10]}"
 
 
 def install(ssh: Ssh, progress: Callable[[str], object]) -> None:
     source, name = Path(installer.__file__).read_bytes(), ssh.machine.name
     arguments = f"{root_of(ssh.machine)} {build_name()}"
     # The requirements go in the program, since some shells would take their `!` for history.
-    source = f"import sys; sys.argv += {_requirements()!r}\n".encode() + source
+    source = f"import sys; sys.argv += {requirements()!r}\n".encode() + source
     start = shlex.quote(f"import sys; exec(sys.stdin.buffer.read({len(source)}))")
     is_new_enough = shlex.quote("import sys, venv; sys.exit(sys.version_info < (3, 11))")
     line = (
@@ -79,7 +79,7 @@ def _files() -> dict[str, bytes]:
 
 
 @cache
-def _requirements() -> list[str]:
+def requirements() -> list[str]:
     checkout = Path(__file__).resolve().parents[1] / "pyproject.toml"
     if checkout.exists():  # An editable install, whose metadata is as old as that.
         project = tomllib.loads(checkout.read_text())["project"]

@@ -21,7 +21,7 @@ from pitasks.broker.address import Address
 from pitasks.broker.door.grant import all_scripts
 from pitasks.broker.door.machine_grant import MachineGrant
 from pitasks.broker.door.serving import serve
-from pitasks.broker.private.added import AddedMachine, AddedMachines, socket_folder
+from pitasks.broker.private.added import AddedMachine, AddedMachines
 from pitasks.broker.private.embedded import Embedded
 from pitasks.broker.requests import read_all_scripts
 from pitasks.broker.sealing import keys_for
@@ -46,8 +46,8 @@ _LONGEST_REST_SECONDS = 600
 class Link:
     def __init__(self, machines: AddedMachines, machine: AddedMachine) -> None:
         self._machines, self._machine, self._embedded = machines, machine, Embedded(machines.home)
-        self._ssh = Ssh(machine, machines.home)
-        self._door = socket_folder(machines.home) / f"{machine.id}.door"
+        self._ssh = Ssh(machines, machine)
+        self._door = machines.socket(machine, "door")
         self._trouble: str | None = None
 
     def run(self) -> None:

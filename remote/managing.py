@@ -43,7 +43,7 @@ def add(broker: Broker, target: str, name: str | None, queues: Sequence[str], pr
     """Safe to repeat. For a machine that is there already, `target` may be its name, and no `queues` keeps them."""
     machines = machines_of(broker)
     machine = _described(machines, target, name, queues)
-    ssh, is_new = Ssh(machine, machines.home), machines.get(machine.name) is None
+    ssh, is_new = Ssh(machines, machine), machines.get(machine.name) is None
     if is_new and any(worker.host == machine.name for worker in fleet.list_workers(broker)):
         raise BadInput(f"a worker already answers to {machine.name}", "give this machine another --name")
     try:
@@ -134,9 +134,9 @@ def remove(broker: Broker, name: str, progress: Progress, *, force: bool) -> str
     tasks.stop(broker, unfinished, origin="task-system", reason="cancelled", why=why, force=True)
     broker.run(each(fleet.drain(worker=worker.name, order="cancel") for worker in _workers(broker, machine)))
     within(_LEAVE_SECONDS, lambda: machines.trouble(machine.name) or not _workers(broker, machine), pause=0.05)
-    ssh, left = Ssh(machine, machines.home), None
+    ssh, left = Ssh(machines, machine), None
     try:
-        machines.forget(machine.name)
+        machines.forget(machine)
         ssh.connect(progress)
         _take_down(machines, ssh)
     except StepFailed as error:
@@ -147,7 +147,7 @@ def remove(broker: Broker, name: str, progress: Progress, *, force: bool) -> str
 
 
 def _take_down(machines: AddedMachines, ssh: Ssh) -> None:
-    machines.forget(ssh.machine.name)
+    machines.forget(ssh.machine)
     root = root_of(ssh.machine)
     code, said = ssh.run(f"chmod -R u+w {root}; rm -rf {root}")
     ssh.disconnect()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
-from pitasks.broker.private.added import AddedMachine, socket_folder
+from pitasks.broker.private.added import AddedMachine, AddedMachines
 from pitasks.machine.patience import within
 from pitasks.records.errors import PitasksError
 from pitasks.records.text import one_line
@@ -73,9 +73,9 @@ class Session:
 
 
 class Ssh:
-    def __init__(self, machine: AddedMachine, home: Path) -> None:
+    def __init__(self, machines: AddedMachines, machine: AddedMachine) -> None:
         self.machine = machine
-        self._control = socket_folder(home) / f"{machine.id}.ssh"
+        self._control = machines.socket(machine, "ssh")
 
     def connect(self, tell: Callable[[str], object] | None = None) -> None:
         """Unless it is connected already. With someone to `tell`, ssh may ask at the terminal, as for a password."""

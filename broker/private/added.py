@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -58,11 +59,15 @@ class AddedMachines:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(self.folder / f"{machine.name}.json", msgspec.json.encode(machine), mode=0o600, sync=True)
 
-    def forget(self, name: str) -> None:
-        (self.folder / f"{name}.json").unlink(missing_ok=True)
-        self.stop_link(name)
-        for use in ("trouble", "lock", "log"):
-            (self.folder / f"{name}.{use}").unlink(missing_ok=True)
+    def forget(self, machine: AddedMachine) -> None:
+        (self.folder / f"{machine.name}.json").unlink(missing_ok=True)
+        self.stop_link(machine.name)
+        self.socket(machine, "door").unlink(missing_ok=True)
+        for use in ("trouble", "log"):
+            (self.folder / f"{machine.name}.{use}").unlink(missing_ok=True)
+
+    def socket(self, machine: AddedMachine, use: Literal["door", "ssh"]) -> Path:
+        return socket_folder(self.home) / f"{machine.id}.{use}"
 
     def trouble(self, name: str) -> str | None:
         """Why its link is not up, with the fix."""
@@ -79,9 +84,8 @@ class AddedMachines:
             if queue in machine.all_queues and machine.is_drained:
                 return f"{machine.name} was drained; `pitasks machine add {machine.name}` puts it back to work"
             if queue in machine.all_queues:
-                return (
-                    f"{machine.name} is not connected: {self.trouble(machine.name) or 'its worker has yet to answer'}"
-                )
+                trouble = self.trouble(machine.name) or "its worker has yet to answer"
+                return f"{machine.name} is not connected: {trouble}"
         return None
 
     def lock(self, name: str) -> Path:

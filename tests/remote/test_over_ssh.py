@@ -12,14 +12,13 @@ import venv
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import psutil
 import pytest
 
 import pitasks as package
 from pitasks.remote import installing
 from tests.ordinary_user import needs_root
 from tests.parts import BIN, pitasks, until
-from tests.ssh import Sshd
+from tests.remote.parts import machine_with, ssh_connection, wheel_folder
 
 pytestmark = [pytest.mark.slow, needs_root, pytest.mark.timeout(600)]
 # Far longer than a lease, and than ssh's patience.
@@ -28,22 +27,14 @@ CUT_SECONDS = 120
 
 @pytest.fixture(scope="module")
 def wheels():
-    """That network has no way out."""
-    with Sshd("spare") as spare:
-        folder, python = spare.folder / "wheels", spare.run("command -v python3").strip()
-        pip = [sys.executable, "-m", "pip", "--python", python, "download", "-qq", "--dest", folder]
-        subprocess.run([*pip, *installing._requirements(), "pytest", "six"], check=True)
+    with wheel_folder("pytest", "six") as folder:
         yield folder
 
 
 @pytest.fixture
 def big(wheels, monkeypatch, tmp_path):
     """Added, as seen from a project that has a dependency and an uncommitted test."""
-    with Sshd("big", network=True) as sshd:
-        sshd.run(
-            f"mkdir -p .config/pip; printf '[global]\\nno-index = true\\nfind-links = {wheels}' >.config/pip/pip.conf"
-        )
-        monkeypatch.setenv("PATH", sshd.path)
+    with machine_with(wheels, network=True) as sshd:
         (project := tmp_path / "project").mkdir()
         monkeypatch.chdir(project)
         (project / ".gitignore").write_text(".venv\n")
@@ -52,23 +43,11 @@ def big(wheels, monkeypatch, tmp_path):
         added = pitasks("machine", "add", "big", "gpu", timeout=300)
         assert added.stdout.startswith("big is ready"), added.stderr
         yield sshd
-        pitasks("down", "--force")
 
 
 def state():
     [listed] = json.loads(pitasks("machine", "list", "--json").stdout)
     return listed["state"]
-
-
-def ssh_connection(home):
-    """The process that holds this test's own connection."""
-    [control] = [*home.glob("links/*.ssh"), *Path(f"/tmp/pitasks-{os.getuid()}").glob(f"{machine_id(home)}.ssh")]
-    said = subprocess.run(["ssh", "-O", "check", "-S", control, "big"], capture_output=True, text=True).stderr
-    return psutil.Process(int(said.partition("pid=")[2].partition(")")[0]))
-
-
-def machine_id(home):
-    return json.loads((home / "added" / "big.json").read_text())["id"]
 
 
 def where():
@@ -131,7 +110,7 @@ def test_from_nothing_to_a_test_run_and_back_to_nothing(big, wheels, home, tmp_p
 
 def test_no_work_is_lost_when_ssh_is_killed_or_the_cable_is_pulled(big, home):
     def kill_ssh():
-        ssh_connection(home).kill()
+        ssh_connection().kill()
 
     def pull_the_cable():
         big.unplug()
