@@ -22,7 +22,7 @@ def over_open_ssh(big):
             parts.until((big.folder / "control").exists, "ssh to connect")
             return median_ms(lambda: subprocess.run([*ssh, "big", "true"], check=True), REPEATS)
         finally:
-            connection.terminate()
+            connection.kill()  # ssh can miss a SIGTERM that comes as a session closes.
 
 
 def measure(big):

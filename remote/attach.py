@@ -69,7 +69,7 @@ class _Worker:
 
     def __init__(self, home: Path, url: str, queues: tuple[str, ...], variables: dict[str, str]) -> None:
         self._home, self._lock, self._log = home, home / daemons.ADDED_WORKER_LOCK, home / "worker.log"
-        self._argv = [sys.executable, "-P", "-m", "pitasks.workers.main", "--url", url, *queues]
+        self._argv = [sys.executable, "-P", "-m", "pitasks.workers.main", "--url", url, "here", *queues]
         self._label = digest(*self._argv).encode()
         self._argv += [f"--pass-env={name}" for name in variables]
         self._variables = variables
