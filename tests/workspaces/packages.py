@@ -48,13 +48,12 @@ def make_python_project(folder, wheels):
     return folder
 
 
-def make_node_project(folder, tarballs):
-    """It depends on `kiwi`, which has a program of that name, and git ignores its lock file."""
+def add_node_packages(folder, tarballs):
+    """The project then depends on `kiwi`, which has a program of that name, and git ignores its lock file."""
     (tarballs / "package").mkdir(parents=True)
     (tarballs / "package/package.json").write_text(json.dumps({"name": "kiwi", "version": "1.0.0", "bin": "kiwi.js"}))
     (tarballs / "package/kiwi.js").write_text("#!/usr/bin/env node\nconsole.log('kiwi in', __dirname)\n")
     sh(tarballs, "tar czf kiwi.tgz package")
-    make_repository(folder, "printf 'node_modules\npackage-lock.json\n' > .gitignore")
+    (folder / ".gitignore").write_text("node_modules\npackage-lock.json\n")
     (folder / "package.json").write_text(json.dumps({"devDependencies": {"kiwi": f"file:{tarballs}/kiwi.tgz"}}))
     sh(folder, "npm install --offline --no-audit --no-fund")
-    return folder

@@ -12,7 +12,7 @@ import pytest
 from pitasks.workspaces.project import Project
 from pitasks.workspaces.setup import finding, python
 from tests.parts import BIN, pitasks
-from tests.workspaces.packages import make_node_project, make_python_project
+from tests.workspaces.packages import add_node_packages, make_python_project
 from tests.workspaces.repos import make_repository, sh
 
 IMPORT = "python -c 'import basket'"
@@ -110,13 +110,13 @@ def test_set_up_is_held_to_the_tasks_sandbox(basket, session, tmp_path):
     assert run(session, "true")[1] and (tmp_path / "marker").exists()
 
 
-def test_node_modules_follow_from_a_lock_file_that_git_ignores(launcher, machine, tmp_path):
-    folder = make_node_project(tmp_path / "shop", tmp_path / "tarballs")
+def test_node_modules_follow_from_a_lock_file_that_git_ignores(repo, launcher, machine, tmp_path):
+    add_node_packages(repo, tmp_path / "tarballs")
     worker = machine("big")
-    result, was_set_up = run(launcher, "kiwi; test ! -e package-lock.json", cwd=folder, on="pool")
+    result, was_set_up = run(launcher, "kiwi; test ! -e package-lock.json", cwd=repo, on="pool")
     assert was_set_up and result.ok and result.output.startswith(f"kiwi in {worker.home}")
     assert result.note == "workspace: no files changed"
-    assert run(launcher, "kiwi", cwd=folder, on="pool")[1] is False
+    assert run(launcher, "kiwi", cwd=repo, on="pool")[1] is False
 
 
 def make_virtualenv(folder, packages):

@@ -1,4 +1,4 @@
-"""Real projects from the registries give the launcher's test counts on a worker that can't see them, with no settings."""
+"""Real projects from the registries give the same test counts on a worker that can't see them, with no settings."""
 
 import os
 import re
@@ -28,19 +28,8 @@ def hidden(server, tmp_path):
         pytest.skip("hiding a folder takes bubblewrap")
     (folder := tmp_path / "laptop").mkdir()
     variables = {"PITASKS_MACHINE": "big", "PITASKS_HOME": str(tmp_path / "big")}
-    apart = [
-        "bwrap",
-        "--die-with-parent",
-        "--unshare-pid",
-        "--dev-bind",
-        "/",
-        "/",
-        "--proc",
-        "/proc",
-        "--tmpfs",
-        folder,
-    ]
-    with subprocess.Popen([*apart, BIN / "pitasks-worker"], env=os.environ | variables) as worker:
+    apart = ["bwrap", "--die-with-parent", "--unshare-pid", "--dev-bind", "/", "/", "--proc", "/proc"]
+    with subprocess.Popen([*apart, "--tmpfs", folder, BIN / "pitasks-worker"], env=os.environ | variables) as worker:
         until(lambda: fleet.list_workers(server.broker), "the worker")
         yield folder
         worker.kill()
