@@ -18,7 +18,7 @@ Argument: TypeAlias = str | bytes | int | float
 _FOLDER = os.path.join(os.path.dirname(__file__), "lua")
 _INCLUDE = re.compile(r"^ *include\((.*)\)\n", re.MULTILINE)
 # Comments and strings are matched so that no name is found inside them.
-_TOKEN = re.compile(r"""--.*|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[A-Z][A-Z_]+""")
+_TOKEN = re.compile(r""" *--.*|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[A-Z][A-Z_]+""")
 
 
 class Script:
@@ -91,7 +91,7 @@ def _code(name: str) -> str:
 
     def replace(token: re.Match[str]) -> str:
         text, value = token[0], _constants().get(token[0], "{")
-        return "" if text[0] == "-" else text if value[0] == "{" else value
+        return "" if text[0] in " -" else text if value[0] == "{" else value
 
     return _TOKEN.sub(replace, _read(name))
 

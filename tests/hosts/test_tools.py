@@ -120,6 +120,13 @@ def test_a_launch_that_nobody_serves_says_so_and_does_not_block(use):
     assert "pitasks-worker" in use("bg_run", command="true", on="gpu", wait=True)
 
 
+def test_a_model_can_ask_for_retries_and_resources_and_sees_why_a_task_waits(use):
+    assert "completed" in use("bg_run", command="true", needs="cpu=1,mem=64M", retries=0, wait=True)
+    assert "waits for: --after" in use("bg_status", id=launch(use, "true", after=[launch(use, "true", on="unserved")]))
+    assert "attempts: exit code 1, completed" in use("bg_run", command="[ $PITASKS_ATTEMPT = 2 ]", retries=1, wait=True)
+    assert "could ever fit it" in use("bg_run", command="true", needs="licence=1")
+
+
 def test_a_relative_directory_starts_from_the_conversations(use, tmp_path):
     (tmp_path / "a b").mkdir()
     assert f"\n{tmp_path}/a b\n" in use("bg_run", command="pwd", cwd="a b", wait=True)
