@@ -1,6 +1,7 @@
 """Workers and queues in the broker, as anyone may see them."""
 
 import re
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -34,6 +35,8 @@ class WorkerPlan(Struct, kw_only=True, rename="camel"):
     agent: int
     one_cap: bool
     lease: float
+    # It was given --lease, so silence loses even the tasks that were sent to its machine.
+    loses_all: bool = False
     log_dir: str
     embedded: bool
     # It is on a machine that was added over ssh.
@@ -70,6 +73,17 @@ def lose(*, worker: str, beat: int, id: str, ending: Ending) -> bool:
     """Ends a task as lost. False if its worker has renewed its lease since `beat` was seen."""
 
 
+class Unreached(Row):
+    id: str
+    # An envelope for its session, or for its map's.
+    notice: bytes | None
+
+
+@script
+def mark_unreachable(*, worker: str, beat: int, is_last: bool, held: Sequence[Unreached]) -> bool:
+    """Marks tasks until their worker enrols again, and tells their waits. False if it has renewed its lease."""
+
+
 @open_to("workers", worker="worker")
 @script
 def report_gauges(*, worker: str, load: float, free: int, short: bool) -> bool:
@@ -84,6 +98,8 @@ class WorkerInfo(WorkerPlan, kw_only=True):
     load: float | None = None
     free_memory: int | None = None
     short_of_memory: bool = False
+    # When its lease ran out, if it has tasks that are still waited for.
+    unreachable_since: int | None = None
 
 
 class QueueInfo(Struct):
@@ -122,6 +138,7 @@ class _StoredWorker(Row):
     load: float | None
     free: int | None
     short: int
+    unreachable: int | None
 
 
 def _worker_info(name: str) -> Request[WorkerInfo | None]:
@@ -138,6 +155,7 @@ def _worker_info(name: str) -> Request[WorkerInfo | None]:
             load=stored.load,
             free_memory=stored.free,
             short_of_memory=bool(stored.short),
+            unreachable_since=stored.unreachable,
         )
 
     fields = ("HMGET", keys.WORKER + name, *_StoredWorker.__struct_fields__)

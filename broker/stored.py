@@ -24,8 +24,8 @@ T = TypeVar("T")
 
 HASH_FIELDS = {
     # `env` has its --env values until it starts, `progress` its usage so far, and `answer` the reply to its ping.
-    # A map has the `template` of its items, and its first `failures`.
-    keys.TASK: ("state", "spec", "about", "env", "progress", "ending", "answer", "template", "failures"),
+    # A map has the `template` of its items, and its first `failures`. A lost task may have a `late` ending.
+    keys.TASK: ("state", "spec", "about", "env", "progress", "ending", "answer", "template", "failures", "late"),
     # `left` names the tasks that the last incarnation never heard of, and `chain` the peer mail of late.
     # See lua/lib/close.lua for `closing` and `leaving`, and owners.py for `doubtedBy:`, which ends in a boot's id.
     keys.SESSION: (
@@ -35,9 +35,10 @@ HASH_FIELDS = {
     # `beat` counts the renewals of its lease. `own`, `shell` and `agent` are the slots in use.
     # As of its last claim, `idle` names the queues that it has room for, and `left` says whether it left tasks there.
     # `load` and `free` memory are its machine's, which may be `short` of that.
+    # While it is `unreachable`, `notices` has the messages that say so, with their sessions.
     keys.WORKER: (
         *("plan", "link", "beat", "draining", "trouble", "own", "shell", "agent"),
-        *("idle", "left", "load", "free", "short"),
+        *("idle", "left", "load", "free", "short", "unreachable", "notices"),
     ),
     # See lua/lib/schedules.lua.
     keys.SCHEDULE: (
@@ -137,6 +138,8 @@ class Attempt(Struct, kw_only=True, rename="camel", omit_defaults=True):
     order_size: int = 0
     # The output is short and plain, so the result's copy serves as the log.
     log_in_result: bool = False
+    # While its worker is out of touch, past its lease.
+    unreachable_since: str | None = None
 
 
 class EarlierAttempt(AttemptResult, kw_only=True):
@@ -188,6 +191,8 @@ class TaskState(Head, kw_only=True, omit_defaults=True):
     stop: Stop | None = None
     reason: Reason | None = None
     ended_at: str | None = None
+    # How it really ended, if that was heard only after it was lost.
+    late_reason: Reason | None = None
     # Its session: has placed its result; no longer lists it; is closing, and waits for it.
     heard: bool = False
     unlisted: bool = False
@@ -237,7 +242,7 @@ class Progress(Struct):
 
     # Its place in the session's stream.
     entry: str
-    role: Literal["result", "ready", "watch", "ping"] | None = None
+    role: Literal["result", "ready", "watch", "ping", "unreachable"] | None = None
     task: str | None = None
     state: DeliveryState = "waiting"
     why: str | None = None

@@ -35,6 +35,8 @@ class Finished(Row, tag="finished"):
     log_in_result: bool = False
     # Of its attempt.
     number: int = 1
+    # By its worker's clock, so that an outcome which is held up still gives the task's own duration.
+    took_ms: int | None = None
 
 
 class _Piece(Row):

@@ -55,13 +55,17 @@ class Record(Head, kw_only=True):
     ended_at: int | None = None
     # Only a map has it.
     item_count: int | None = None
+    # While its worker is out of touch.
+    unreachable_since: int | None = None
+    # How a lost task really ended, if its worker has since said.
+    late_outcome: Outcome | None = None
 
     @property
     def state(self) -> str:
-        """The word that people see: `queued`, `running`, or how it ended."""
+        """The word that people see: `queued`, `running`, `unreachable`, or how it ended."""
         if self.outcome:
             return self.outcome.reason
-        return "queued" if self.started_at is None else "running"
+        return "queued" if self.started_at is None else "unreachable" if self.unreachable_since else "running"
 
 
 class Usage(Struct, kw_only=True, rename="camel"):
@@ -118,6 +122,8 @@ class Result(Record, kw_only=True):
     attempts: list[AttemptResult] | None = None
     # For a map, whose `output` lists its failures.
     items: Tally | None = None
+    # With `late_outcome`: its exit code, its output and so on.
+    late_ending: "Ending | None" = None
 
     @property
     def ok(self) -> bool:
@@ -201,9 +207,23 @@ def decode_result(stored: bytes) -> Result:
     return result
 
 
+def as_it_really_ended(result: Result) -> Result | None:
+    """For a lost task whose outcome arrived late."""
+    if not (result.late_outcome and result.late_ending):
+        return None
+    facts = msgspec.structs.asdict(result.late_ending) | {"kill_origin": None}
+    return msgspec.structs.replace(result, **facts, outcome=result.late_outcome, late_outcome=None, late_ending=None)
+
+
 def own_output(result: Result) -> str:
     """The output without the line that says who killed the task."""
     return result.output.partition("\n")[2] if result.kill_origin else result.output
+
+
+_ONLY_WHERE_SET = (
+    *("toolCallId", "usage", "denied", "highlights", "extra", "attempts", "itemCount", "items"),
+    *("unreachableSince", "lateOutcome", "lateEnding"),
+)
 
 
 def as_json(value: object) -> Any:
@@ -212,7 +232,7 @@ def as_json(value: object) -> Any:
         return [as_json(item) for item in value]
     plain = msgspec.to_builtins(value)
     if isinstance(value, Head):
-        for name in ("toolCallId", "usage", "denied", "highlights", "extra", "attempts", "itemCount", "items"):
+        for name in _ONLY_WHERE_SET:
             if plain.get(name, "") is None and not (name == "usage" and value.kind == "subagent"):
                 del plain[name]
     return plain

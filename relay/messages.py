@@ -10,7 +10,7 @@ from pitasks.broker.mail import StoredMessage
 from pitasks.broker.stored import DeliveryState as DeliveryState
 from pitasks.machine.identity import this_machine
 from pitasks.records.durations import format_duration
-from pitasks.records.results import Goal, Intent, Result, as_json, decode_result, own_output
+from pitasks.records.results import Goal, Intent, Result, as_it_really_ended, as_json, decode_result, own_output
 from pitasks.records.states import KILL_LABEL
 from pitasks.records.text import for_model, one_line
 
@@ -83,7 +83,8 @@ def decode_message(stored: StoredMessage) -> Message:
     message.details = {**sent.details, **({"taskId": sent.task_id} if sent.task_id else {})}
     if message.result:
         message.details["result"] = {**as_json(message.result), "output": None}
-        message.details["result"].pop("highlights", None)
+        for long in ("highlights", "lateEnding"):
+            message.details["result"].pop(long, None)
     if progress.hops:
         message.details["hops"] = progress.hops
     return message
@@ -117,7 +118,7 @@ def result_text(result: Result, reader: Reader | None = None) -> str:
 
 def shown_output(result: Result, reader: Reader) -> str:
     """All of the output or, if that is long, its highlights. Each gap says how its lines are read."""
-    rows, expected = [], 1
+    rows, expected, result = [], 1, as_it_really_ended(result) or result
     for number, text in result.highlights or ():
         if number > expected:
             call = _HOW_TO_READ[reader].format(id=result.id, first=expected, last=number - 1)
@@ -139,6 +140,10 @@ def headline(result: Result) -> str:
     if result.host and result.host != this_machine().host:
         opening += f" on {one_line(result.host)}"
     facts = [opening + _cause(result), result.items and str(result.items), result.error, result.note]
+    if result.unreachable_since:
+        facts.append("its worker is out of touch, and its result will arrive when that is back")
+    if late := late_outcome(result):
+        facts.append(f"its outcome arrived late: {late}")
     if result.attempts:
         facts.append(f"attempts: {', '.join(map(str, result.attempts))}")
     if result.denied:
@@ -148,9 +153,15 @@ def headline(result: Result) -> str:
     return "; ".join(one_line(fact, 1000) for fact in facts if fact) + "."
 
 
+def late_outcome(result: Result) -> str | None:
+    really = as_it_really_ended(result)
+    return really and "; ".join(filter(None, [really.state + _cause(really), really.error, really.note]))
+
+
 _ENDINGS = {
     "queued": "is queued",
     "running": "is running",
+    "unreachable": "is unreachable",
     "completed": "completed",
     "failed": "failed",
     "timed-out": "timed out",

@@ -4,6 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 import msgspec
 
@@ -16,6 +17,7 @@ from pitasks.broker.stored import WaitMode
 from pitasks.records.durations import format_duration
 from pitasks.records.errors import BrokerDown, BrokerError, SessionEnded
 from pitasks.records.results import Result, decode_result
+from pitasks.records.text import one_line
 from pitasks.relay.mailbox import ack_commands
 from pitasks.relay.messages import Envelope, Message, decode_message, unwrapped
 
@@ -24,8 +26,23 @@ _MANY, _GATHER_SECONDS = 32, 0.005
 
 
 def results_among(words: Iterable[bytes]) -> list[Result]:
-    """A wake-up is a result, or a plain word such as `ping`."""
-    return [decode_result(word) for word in words if word.startswith(b"[")]
+    """A wake-up is a result, or a plain word such as `ping`. One that tells of an unreachable task is logged."""
+    results = []
+    for word in words:
+        if word.startswith(b"["):
+            results.append(decode_result(word))
+        elif word.startswith(b"unreachable "):
+            _say_unreachable(word)
+    return results
+
+
+@lru_cache(maxsize=64)  # So it is said once, however many waits hear it.
+def _say_unreachable(word: bytes) -> None:
+    import logging
+
+    host = one_line(word.decode(errors="replace").split(" ", 2)[2])
+    said = "pitasks: still waiting; the task on %s is unreachable until its worker is back, or `kill --force` gives it up"
+    logging.getLogger("pitasks").warning(said, host)
 
 
 class Waiting(contextlib.AbstractContextManager["Waiting"]):

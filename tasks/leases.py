@@ -1,4 +1,4 @@
-"""Finds workers whose machine has vanished, and ends their tasks as lost.
+"""Finds workers that are out of touch. silence.py decides what becomes of their tasks.
 
 No clocks are compared. A watcher must itself see a lease go unrenewed for its whole length, without once losing
 Redis or being asleep, so an outage or a closed laptop costs no one a lease.
@@ -14,8 +14,7 @@ from pitasks.broker.heartbeat import heartbeat_of
 from pitasks.broker.stalls import TRIAL_WRITE
 from pitasks.broker.strays import cancel_strays
 from pitasks.broker.workspaces import wants
-from pitasks.records.results import Ending
-from pitasks.tasks.logs import output_so_far
+from pitasks.tasks import silence
 
 _LONGEST_BLINK_SECONDS = 2.5
 
@@ -42,20 +41,7 @@ class LeaseWatch:
             self._first_seen[key] = seen.get(key, now) if is_unbroken else now
         for worker in workers:
             if now - self._first_seen[worker.name, worker.beat] >= worker.lease:
-                why = f"worker {worker.name} on {worker.host} stopped answering, so how the task ended is unknown"
-                give_up_on(self._broker, worker.name, worker.beat, why)
-
-
-def give_up_on(broker: Broker, worker: str, beat: int, why: str) -> None:
-    """Does nothing more from the moment that the worker renews its lease."""
-    held = fleet.assigned_tasks(broker, worker)
-    for task_id, details in zip(held, tasks.look(broker, held), strict=True):
-        output, dropped = output_so_far(broker, details) if details else ("", 0)
-        usage = details.result.usage if details else None
-        ending = Ending(output=output, dropped_bytes=dropped, error=why, usage=usage)
-        if not broker.run(fleet.lose(worker=worker, beat=beat, id=task_id, ending=ending)):
-            return
-    broker.run(fleet.dismiss_worker(worker=worker, beat=beat))
+                silence.judge(self._broker, worker)
 
 
 def watch_while_waiting(broker: Broker) -> None:

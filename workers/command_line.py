@@ -38,7 +38,7 @@ def read_options() -> Options:
 @click.option("--slots", type=click.IntRange(min=1), help="One cap on all tasks that run at once.")
 @click.option("--has", multiple=True, metavar="NAME=N", help="Resources that it has, such as gpu=2,licence=1.")
 @click.option("--keep-free", metavar="SIZE", help="Start no task with less memory free. Default: 5%, up to 512M.")
-@click.option("--lease", default="30s", show_default=True, help="Silence after which its tasks are lost.")
+@click.option("--lease", metavar="TIME", help="Silence that loses all its tasks. Default: 30s, for shared queues only.")
 @click.option("--pass-env", multiple=True, metavar="NAME", help="A variable that tasks from other machines may see.")
 @click.version_option(VERSION)
 def command(
@@ -48,7 +48,7 @@ def command(
     slots: int | None,
     has: tuple[str, ...],
     keep_free: str | None,
-    lease: str,
+    lease: str | None,
     pass_env: tuple[str, ...],
 ) -> Options:
     """Run this machine's tasks, and those of the shared QUEUEs (default: default).
@@ -59,7 +59,8 @@ def command(
     broker, shared = connect(url), tuple(map(queue_name, queues or ["default"]))
     if name is not None and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name):
         raise BadInput(f"bad worker name {name[:40]!r}: use up to 64 letters, digits, '.', '_' and '-'")
-    if (seconds := parse_duration(lease, what="lease")) < 1:
+    seconds = None if lease is None else parse_duration(lease, what="lease")
+    if seconds is not None and seconds < 1:
         raise BadInput(f"a lease of {lease} would be lost to any short stall; give 1s or more")
     if resources := given_resources(",".join(has)):
         take_stock(resources)  # It refuses what the machine can't have.

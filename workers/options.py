@@ -17,6 +17,7 @@ from pitasks.records.version import VERSION
 
 OWN_SLOTS = 256
 AGENT_SLOTS = 16
+LEASE_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,9 @@ class Options:
     name: str | None = None
     # One cap for all tasks. Too low, and tasks queue behind slow ones; too high, and they fight for the machine.
     slots: int | None = None
-    # Too short, and a stall loses its tasks; too long, and a vanished machine's tasks look alive for that long.
-    lease: float = 30.0
+    # If it is given, it loses even the tasks that were sent to this machine. Too short, and a stall loses its tasks;
+    # too long, and a vanished machine's tasks look alive for that long.
+    lease: float | None = None
     pass_env: tuple[str, ...] = ()
     # Resources, beside or in place of those that it detects.
     has: Amounts = field(default_factory=dict)
@@ -62,7 +64,8 @@ class Options:
             shell=stock.amounts["cpu"],
             agent=AGENT_SLOTS,
             one_cap=bool(self.slots),
-            lease=self.lease,
+            lease=self.lease or LEASE_SECONDS,
+            loses_all=self.lease is not None,
             log_dir=str(self.folder("logs")),
             embedded=self.embedded,
             has=stock.amounts,

@@ -96,6 +96,9 @@ def _report(broker: Broker, worker: str, finished: dict[tuple[str, int], Finishe
         except BrokerError:  # A full Redis refuses logs, but takes outcomes.
             pass
         broker.run(each(outcomes))
+    # Those that were given up meanwhile arrive late. The rest are stored already, which does no harm.
+    for late in batches(list(finished.values()), _REPORTS_AT_ONCE):
+        broker.run(working.finish(worker=worker, link=None, outcomes=late))
 
 
 def _as_lost(task_id: str, logs: dict[Channel, tuple[str, int]], usage: Usage | None) -> Finished:

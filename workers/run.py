@@ -1,6 +1,7 @@
 """One task on a worker, from its claim to its outcome."""
 
 import asyncio
+import time
 from contextlib import AsyncExitStack
 
 import msgspec
@@ -108,7 +109,8 @@ async def execute(run: RunContext) -> Finished:
     ending.note = one_line(run.worded("; ".join(run.notes)), 1000) if run.notes else None
     sizes = run.log.size("out"), run.log.size("err")
     is_in_result = not run.state.retries and run.log.is_all_in(ending.output)
-    return Finished(run.id, reason, msgspec.Raw(_encode(ending)), *sizes, is_in_result, run.attempt)
+    took_ms = int((time.time() - run.started_at) * 1000)
+    return Finished(run.id, reason, msgspec.Raw(_encode(ending)), *sizes, is_in_result, run.attempt, took_ms)
 
 
 def _conclude(run: RunContext) -> tuple[Reason, Ending]:

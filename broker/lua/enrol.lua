@@ -10,6 +10,10 @@ stamp_format()
 call('HSET', WORKER .. its.name, 'plan', plan, 'link', link, 'left', 'some')
 call('HINCRBY', WORKER .. its.name, 'beat', '1')
 call('SADD', WORKERS, its.name)
+if call('HEXISTS', WORKER .. its.name, 'notices') == 1 then
+  include('reaching')
+  end_silence(its.name)
+end
 for _, id in ipairs(has) do
   local task = load(id)
   if task and task.phase == 'queued' and not (task.earlier and its.queues[1]) then  -- Else it has an attempt that is over.

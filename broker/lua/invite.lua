@@ -4,7 +4,7 @@ if not task then return refuse_unknown(id) end
 local attempt = task.attempt
 if not attempt then return redis.error_reply('REFUSED task ' .. id .. ' has not started') end
 local workers = {}
-if call('SISMEMBER', WORKERS, attempt.worker) == 1 then workers[1] = attempt.worker end
+if call('HEXISTS', WORKER .. attempt.worker, 'link') == 1 then workers[1] = attempt.worker end
 if task.phase ~= 'started' and (turn > 0 or not workers[1]) then
   for _, name in ipairs(call('SMEMBERS', WORKERS)) do
     local plan = decode(call('HGET', WORKER .. name, 'plan') or '{}')

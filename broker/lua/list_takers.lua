@@ -1,7 +1,7 @@
 local takers = {}
 for _, name in ipairs(call('SMEMBERS', WORKERS)) do
-  local stored_plan, draining = unpack(call('HMGET', WORKER .. name, 'plan', 'draining'))
-  local plan = stored_plan and not draining and decode(stored_plan)
+  local stored_plan, draining, unreachable = unpack(call('HMGET', WORKER .. name, 'plan', 'draining', 'unreachable'))
+  local plan = stored_plan and not (draining or unreachable) and decode(stored_plan)
   for _, served in ipairs(plan and plan.queues or {}) do
     if served == queue then
       takers[#takers + 1] = {name, plan.machine, call('GET', OFFER .. name) or ''}

@@ -7,6 +7,12 @@ if inputs_had > (task.inputsGone or 0) then
   task.inputsGone = inputs_had
   save(task)
 end
+-- The reply to its claim was lost, and the task starts only now.
+if not has_started and now() - task.attempt.startedAt > 1000 then
+  task.attempt.startedAt = now()
+  save(task)
+  publish(task)
+end
 if has_started and not task.retries then call('HDEL', TASK .. id, 'env') end
 local stored = has_started and {false, false} or call('HMGET', TASK .. id, 'spec', 'env')
 -- A task that may be tried again keeps the inputs that it has had.

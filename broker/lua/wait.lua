@@ -54,6 +54,7 @@ for _, task in ipairs(tasks) do
     task.waiters = waiters
     save(task)
   end
+  if task.phase == 'started' and task.attempt.unreachableSince then wake(token, unreachable_word(task)) end
   local event = string.sub(mode, -5) == 'watch' and task.event and delivery_of(task.session, task.event)
   if task.reason or (task.ready and string.sub(mode, -5) == 'ready') then
     wake(token, result_of(task))

@@ -8,8 +8,9 @@ local function retry(task, reason, ending)
   move(task, 'retry')
   task.earlier = task.earlier or {}
   task.earlier[number] = {
-    number = number, reason = reason, host = attempt.host, startedAt = tonumber(attempt.startedAt), endedAt = tonumber(now()),
-    exitCode = how.exitCode, signal = how.signal, error = how.error, attempt = attempt,
+    number = number, reason = reason, host = attempt.host, startedAt = tonumber(attempt.startedAt),
+    endedAt = tonumber(task.endedAt or now()), exitCode = how.exitCode, signal = how.signal, error = how.error,
+    attempt = attempt,
   }
   if attempt.hasLog then charge_log(task) end
   -- What that attempt began ends with it.
@@ -20,7 +21,7 @@ local function retry(task, reason, ending)
   withdraw(task.session, task.ping)
   call('UNLINK', PATCH .. task.id)
   call('HDEL', TASK .. task.id, 'progress')
-  task.attempt, task.children, task.asker, task.inputsGone, task.cost = nil, nil, nil, nil, nil
+  task.attempt, task.children, task.asker, task.inputsGone, task.cost, task.endedAt = nil, nil, nil, nil, nil, nil
   call('SADD', BLOCKED, task.id)
   call('ZADD', RETRYING, whole(now() + math.min(FIRST_PAUSE_MS * 2 ^ (number - 1), LONGEST_PAUSE_MS)), task.id)
   save(task)

@@ -100,7 +100,7 @@ local function settle(task, reason, ending)
   if is_owed then post(task.session, 'result-' .. task.id, task.envelope, {task = task.id, role = 'result'}) end
   leave_its_place(task, reason)
   move(task, is_owed and 'owe' or 'end')
-  task.reason, task.endedAt = reason, now()
+  task.reason, task.endedAt = reason, task.endedAt or now()
   withdraw(task.session, task.event)
   withdraw(task.session, task.ping)
   if task.envFile then call('ZREM', ENV_FILE_TASKS .. task.envFile, task.id) end

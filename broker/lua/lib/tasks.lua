@@ -29,6 +29,8 @@ local function record_of(task)
     seq = tonumber(task.seq), host = attempt.host or null, createdAt = tonumber(task.createdAt),
     startedAt = attempt.startedAt and tonumber(attempt.startedAt) or null,
     endedAt = task.endedAt and tonumber(task.endedAt) or null, itemCount = task.map and task.map.total,
+    unreachableSince = attempt.unreachableSince and not task.reason and tonumber(attempt.unreachableSince) or nil,
+    lateOutcome = task.lateReason and {kind = OUTCOME_KIND[task.lateReason], reason = task.lateReason},
   })
 end
 
@@ -37,8 +39,14 @@ local function result_of(task, ending, record)
   ending = ending or call('HGET', TASK .. task.id, task.reason and 'ending' or 'progress') or 'null'
   record = record or record_of(task)
   if task.earlier then record = string.sub(record, 1, -2) .. ',"attempts":' .. encode(task.earlier) .. '}' end
+  if task.lateReason then
+    record = string.sub(record, 1, -2) .. ',"lateEnding":' .. call('HGET', TASK .. task.id, 'late') .. '}'
+  end
   return '[' .. record .. ',' .. ending .. ']'
 end
+
+-- A wake-up for the waits of a task whose worker is out of touch.
+local function unreachable_word(task) return 'unreachable ' .. task.attempt.unreachableSince .. ' ' .. task.attempt.host end
 
 -- Returns the record, if the task is listed.
 local function publish(task)
