@@ -7,7 +7,7 @@ from pitasks.cli.joining import join_session, task_argument
 from pitasks.cli.printing import is_terminal, note, print_json
 from pitasks.cli.results import note_unserved
 from pitasks.cli.stalls import explaining_stalls
-from pitasks.records.errors import PitasksError
+from pitasks.records.errors import BrokerDown, PitasksError
 from pitasks.records.text import gap_marker
 from pitasks.relay.messages import headline
 from pitasks.tasks.lines import between
@@ -40,15 +40,24 @@ def command(
         raise click.UsageError("JSON can't hold raw bytes; drop one of --raw and --json")
     if raw and lines:
         raise click.UsageError("lines are counted in the clean text; drop one of --raw and --lines")
-    task = join_session().task(task_id)
-    note_unserved(task.session.broker, [task.record])
-    if follow:
-        click.get_current_context().with_resource(explaining_stalls(task.session.broker, [task.id]))
-    chunks = task.chunks(follow=follow, attempt=attempt)
+    task = None
+    try:
+        task = join_session().task(task_id)
+        note_unserved(task.session.broker, [task.record])
+    except BrokerDown as outage:
+        from pitasks.cli.offline import local_task
+
+        local = local_task(task_id, outage)
+        note(f"reading this machine's disk: {outage.cause}")
+        task_id, chunks = local.id, local._replace(attempt=attempt or local.attempt).chunks(follow=follow)
+    else:
+        if follow:
+            click.get_current_context().with_resource(explaining_stalls(task.session.broker, [task.id]))
+        task_id, chunks = task.id, task.chunks(follow=follow, attempt=attempt)
     texts = as_text(chunks, live=follow and not json)
     texts = between(texts, *lines) if lines else texts
     if json:
-        print_json({"id": task.id, "output": "".join(texts)})
+        print_json({"id": task_id, "output": "".join(texts)})
     elif raw:
         dropped = 0
         for chunk in chunks:
@@ -65,5 +74,5 @@ def command(
             click.echo(last, nl=False, color=True)  # It is clean, and this spares click a search for colours.
         if is_terminal():
             click.echo(nl=not last.endswith("\n"))
-            if follow:
+            if follow and task:
                 note(headline(task.result()))

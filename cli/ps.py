@@ -25,9 +25,11 @@ from pitasks.tasks import items
 if TYPE_CHECKING:
     from pitasks.broker.queues import Standing
 
-_STATES = list(dict.fromkeys(["queued", "running", *get_args(Reason), *get_args(OutcomeKind), "completing"]))
+_STATES = list(
+    dict.fromkeys(["queued", "running", "unreachable", *get_args(Reason), *get_args(OutcomeKind), "completing"])
+)
 _STATE_HELP = f"Only these: {', '.join(_STATES)}. Repeatable."
-_ALWAYS_LISTED = frozenset(["queued", "running", "completing"])
+_ALWAYS_LISTED = frozenset(["queued", "running", "unreachable", "completing"])
 
 
 class Listed(NamedTuple):

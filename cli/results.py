@@ -20,7 +20,8 @@ _COLOURS = {"queued": "yellow", "running": "cyan", "completed": "green", "killed
 
 
 def state_cell(record: Record) -> Styled:
-    return Styled(record.state, _COLOURS.get(record.state, "red"))
+    late = f" ({record.late_outcome.reason})" if record.late_outcome else ""
+    return Styled(record.state + late, _COLOURS.get(record.state, "red"))
 
 
 def progress_bar(done: int, total: int) -> str:

@@ -7,9 +7,10 @@ from pitasks.cli.printing import ago, dollars, local_time, print_fields, print_j
 from pitasks.cli.results import note_unserved, run_time, state_cell, unserved_notices
 from pitasks.records.durations import format_duration
 from pitasks.records.resources import describe_needs, format_memory
-from pitasks.records.results import AttemptResult, Usage, as_json, own_output
+from pitasks.records.results import AttemptResult, Usage, as_it_really_ended, as_json, own_output
 from pitasks.records.states import KILL_LABEL
 from pitasks.records.text import plural
+from pitasks.relay.messages import late_outcome
 
 
 @verb("show", example="pitasks show b3f\npitasks show b3f --json")
@@ -27,7 +28,7 @@ def command(task_id: str, json: bool) -> None:
     print_fields(
         [*_fields(details, standing), *(("notice", text) for text in unserved_notices(session.broker, [result]))]
     )
-    if output := own_output(result).strip("\n"):
+    if output := own_output(as_it_really_ended(result) or result).strip("\n"):
         say(f"\n{output}")
 
 
@@ -48,6 +49,8 @@ def _fields(details: Details, standing: Standing | None) -> list[tuple[str, obje
         ("signal", result.signal),
         ("error", result.error),
         ("note", result.note),
+        ("arrived late", late_outcome(result)),
+        ("unreachable", result.unreachable_since and f"since {local_time(result.unreachable_since)}"),
         ("denied", ", ".join(result.denied or ())),
         ("usage", result.usage and _usage(result.usage)),
         *((f"attempt {one.number}", _attempt(one)) for one in result.attempts or ()),

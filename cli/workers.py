@@ -1,4 +1,5 @@
 import time
+from itertools import compress
 
 import click
 
@@ -10,7 +11,8 @@ from pitasks.cli.printing import Styled, note, print_json, print_table, say
 from pitasks.records.resources import format_amounts, format_memory
 from pitasks.records.text import plural
 
-_COLOURS = {"draining": "yellow", "low-memory": "red", "busy": "cyan", "idle": "green"}
+# The first that holds is its state.
+_COLOURS = {"unreachable": "red", "draining": "yellow", "low-memory": "red", "busy": "cyan", "idle": "green"}
 
 
 @verb_group(
@@ -41,15 +43,8 @@ def command(json: bool) -> None:
 
 
 def _row(worker: fleet.WorkerInfo) -> tuple[object, ...]:
-    state = (
-        "draining"
-        if worker.draining
-        else "low-memory"
-        if worker.short_of_memory
-        else "busy"
-        if worker.running
-        else "idle"
-    )
+    holds = worker.unreachable_since, worker.draining, worker.short_of_memory, worker.running, True
+    state = next(compress(_COLOURS, holds))
     running = f"{worker.running}/{worker.own}" if worker.one_cap else worker.running
     queues = ",".join(label for label in map(fleet.queue_label, worker.queues) if not label.startswith("@"))
     free = None if worker.free_memory is None else format_memory(worker.free_memory)

@@ -23,7 +23,7 @@ from pitasks.relay.messages import Message
 from pitasks.relay.peers import Mail
 from pitasks.relay.waiting import Mode, Waiting
 from pitasks.task import Map, Task, handle
-from pitasks.tasks import launch
+from pitasks.tasks import launch, silence
 from pitasks.tasks.leases import watch_while_waiting
 from pitasks.tasks.options import AgentOptions, RunOptions
 
@@ -195,7 +195,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
     def kill_all(self, origin: str = "user", *, force: bool = False) -> list[Task]:
         """Asks every running task in the list to stop, and returns them."""
         running = [record.id for record in self.tasks() if record.status == "running"]
-        return [handle(self, task_id) for task_id in tasks.stop(self.broker, running, origin=origin, force=force)]
+        return [handle(self, task_id) for task_id in silence.stop(self.broker, running, origin, force=force)]
 
     def release(self) -> None:
         """Stops speaking for the session without closing it, as before a reload."""

@@ -35,7 +35,9 @@ def _work(watch: Watch) -> Iterator[Metric]:
     states = Counter(str(one.info.state) for one in sessions)
     yield CounterMetricFamily("pitasks_launches", "Tasks launched", watch.launched)
     yield GaugeMetricFamily("pitasks_tasks_blocked", "Tasks that wait for another task", watch.blocked)
-    yield _by_state("tasks_listed", "Tasks in the lists of sessions", tasks, ("queued", "running", *OUTCOME_KIND))
+    yield _by_state(
+        "tasks_listed", "Tasks in the lists of sessions", tasks, ("queued", "running", "unreachable", *OUTCOME_KIND)
+    )
     yield _by_state("messages", "Messages that are not acknowledged", messages, get_args(DeliveryState))
     yield _by_state("sessions", "Sessions that are not closed", states, ("open", "away", "ownerless", "closing"))
     yield GaugeMetricFamily("pitasks_cost_dollars", "Spent by the sessions in view", total_cost(watch) or 0)

@@ -100,7 +100,10 @@ def _attention(watch: Watch) -> Iterator[tuple[str, str]]:
             yield plural(queue.queued, "task"), watch.unserved[queue.name]
     for worker in watch.workers:
         if worker.name in watch.silent_workers:
-            fate = f"its tasks ({worker.running}) will be lost unless it is back within its lease of {worker.lease:g}s"
+            which = f"its tasks ({worker.running})" if worker.loses_all else "its tasks from shared queues"
+            fate = f"{which} will be lost unless it is back within its lease of {worker.lease:g}s"
+            if worker.unreachable_since:
+                fate = f"its tasks ({worker.running}) wait for it, unless `pitasks kill --force` gives them up"
             yield f"Worker {worker.name}", f"has stopped answering; {fate}"
     for name, session in watch.sessions.items():
         if session.info.state == "away" and (count := session.message_states.total()):

@@ -115,7 +115,11 @@ def _read_messages(broker: Broker, infos: Sequence[SessionInfo]) -> list[dict[st
 def _session(info: SessionInfo, records: list[Record], messages: dict[str, Progress]) -> Listing:
     queued = [record for record in records if record.state == "queued"]
     ended = sorted((record for record in records if record.outcome), key=lambda record: record.ended_at or 0)
-    kept = [record for record in records if record.state == "running"] + queued[:_QUEUED_KEPT] + ended[-_ENDED_KEPT:]
+    kept = (
+        [record for record in records if record.state in ("running", "unreachable")]
+        + queued[:_QUEUED_KEPT]
+        + ended[-_ENDED_KEPT:]
+    )
     session = SessionRow(
         info=info,
         pending=pending_count(lambda: records),

@@ -73,7 +73,7 @@ class Forest:
             "id": name,
             "label": session_label(self._watch, name),
             "state": session.info.state if session else "closed",
-            "running": sum(row.state == "running" for row in rows),
+            "running": sum(row.state in ("running", "unreachable") for row in rows),
             "queued": sum(row.state == "queued" for row in rows) + not_kept,
             "tasks": list(_depth_first(shown)),
             "more": max(0, len(rows) - len(shown)) + not_kept,

@@ -140,7 +140,7 @@ class Watch:
         """Tasks that no list speaks for: those that outlive their session, and those of a list that is resting."""
         queues, workers = [one.name for one in self.queues if one.queued], [one.name for one in self.workers]
         queued, held = fleet.queued_and_assigned(self.broker, queues, _QUEUE_HEAD, workers)
-        running = {row.id for row in self.tasks.values() if row.state == "running"}
+        running = {row.id for row in self.tasks.values() if row.state in ("running", "unreachable")}
         unended = {task_id for task_id in self._unlisted if not self.tasks[task_id].ended_at}
         ids = list((held ^ running) | unended | {task_id for task_id in queued if task_id not in self.tasks})
         for task_id, details in zip(ids, tasks.look(self.broker, ids), strict=True):

@@ -154,8 +154,9 @@ def headline(result: Result) -> str:
 
 
 def late_outcome(result: Result) -> str | None:
-    really = as_it_really_ended(result)
-    return really and "; ".join(filter(None, [really.state + _cause(really), really.error, really.note]))
+    if not (really := as_it_really_ended(result)):
+        return None
+    return "; ".join(filter(None, [really.state + _cause(really), really.error, really.note]))
 
 
 _ENDINGS = {

@@ -14,7 +14,7 @@ def send_note(mailbox: Mailbox, left: list[str]) -> None:
         label = task_label(result.id, result.name)
         if state.heard:
             continue
-        if state.stop and state.stop.reason == "cancelled" and result.state in ("cancelled", "running"):
+        if state.stop and state.stop.reason == "cancelled" and result.state in ("cancelled", "running", "unreachable"):
             groups["Cancelled"].append(label)
         elif result.outcome:
             groups["Ended unheard"].append(f"{label} ({result.state})")

@@ -41,7 +41,9 @@ def _say_unreachable(word: bytes) -> None:
     import logging
 
     host = one_line(word.decode(errors="replace").split(" ", 2)[2])
-    said = "pitasks: still waiting; the task on %s is unreachable until its worker is back, or `kill --force` gives it up"
+    said = (
+        "pitasks: still waiting; the task on %s is unreachable until its worker is back, or `kill --force` gives it up"
+    )
     logging.getLogger("pitasks").warning(said, host)
 
 
@@ -72,6 +74,8 @@ class Waiting(contextlib.AbstractContextManager["Waiting"]):
         # For each task at whose watch lines this wait has ended: their message's id, and its text.
         self.watched: dict[str, tuple[str, str]] = {}
         self.was_pinged = False
+        # Some task has been unreachable, and may still be.
+        self.met_silence = False
         self._caller, self._mode, self._pingable = caller, mode, pingable
         self._reservation = Reservation(broker, caller.session, prefix)
         self.posts_acks = posts_acks
@@ -87,6 +91,7 @@ class Waiting(contextlib.AbstractContextManager["Waiting"]):
         self._note(replies)
         self._may_have_more = len(words) == WORDS_AT_ONCE
         self.was_pinged |= b"ping" in words
+        self.met_silence |= any(word.startswith(b"unreachable ") for word in words)
         arrived, self._arrived = self._arrived, []
         for result in results_among(words):
             if self.pending.pop(result.id, False) is None:

@@ -21,7 +21,7 @@ from pitasks.records.errors import BadInput, Refused
 from pitasks.records.text import plural
 from pitasks.remote.installing import install, root_of
 from pitasks.remote.ssh import Ssh, StepFailed
-from pitasks.tasks.leases import give_up_on
+from pitasks.tasks.silence import give_up_on
 
 Progress = Callable[[str], object]
 # What ssh and a ProxyCommand commonly need. None is a secret, since they are kept on disk.
@@ -142,7 +142,7 @@ def remove(broker: Broker, name: str, progress: Progress, *, force: bool) -> str
     except StepFailed as error:
         left = f"{error.cause}; delete ~/.local/share/pitasks/{machine.id} there, which also stops its worker"
     for worker in _workers(broker, machine):
-        give_up_on(broker, worker.name, worker.beat, f"{why}, so how the task ended is unknown")
+        give_up_on(broker, worker, why)
     return left
 
 

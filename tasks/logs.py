@@ -1,6 +1,6 @@
 """Reads a task's output from wherever most of it is: this machine's disk, or else Redis and the worker's disk."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import chain
@@ -187,27 +187,44 @@ def _as_it_ended(details: tasks.Details, earlier: EarlierAttempt) -> tasks.Detai
 
 
 def _new_chunks(broker: Broker, details: tasks.Details, read: dict[Channel, int]) -> Iterator[Chunk]:
+    if attempt := details.state.attempt:
+        source, has_ended = partial(_whole_pieces, broker, details), bool(details.result.outcome)
+        yield from _in_order(source, sizes(details), attempt.order_size, read, has_ended=has_ended)
+
+
+def chunks_on_disk(prefixes: dict[Channel, str], written: dict[str, int], read: dict[Channel, int]) -> Iterator[Chunk]:
+    """What is new in a log on this machine, without the broker. `written` has the sizes, by prefix."""
+    ends = {channel: written.get(prefix, 0) for channel, prefix in prefixes.items()}
+    order_size = ends.pop("order")
+    return _in_order(lambda name, *span: read_log(prefixes[name], *span), ends, order_size, read, has_ended=False)
+
+
+def _in_order(
+    source: Callable[[Channel, int, int], Iterator[Piece]],
+    ends: dict[Channel, int],
+    order_size: int,
+    read: dict[Channel, int],
+    *,
+    has_ended: bool,
+) -> Iterator[Chunk]:
     streams = {
-        channel: _Stream(channel, _whole_pieces(broker, details, channel, read[channel], size), read)
-        for channel, size in sizes(details).items()
+        channel: _Stream(channel, source(channel, read[channel], size), read)
+        for channel, size in ends.items()
         if read[channel] < size
     }
-    attempt = details.state.attempt
-    if attempt is None:
-        return
-    for offset, data in _whole_pieces(broker, details, "order", read["order"], attempt.order_size):
+    for offset, data in source("order", read["order"], order_size):
         skipped = -offset % TURN.size
         whole, read["order"] = data[skipped:], offset + skipped
         for out, err in TURN.iter_unpack(whole[: len(whole) - len(whole) % TURN.size]):
-            if not details.result.outcome and (out > attempt.out_size or err > attempt.err_size):
+            if not has_ended and (out > ends["out"] or err > ends["err"]):
                 return  # The rest of what came first is still on its way.
             for channel, stream in streams.items():
                 yield from stream.up_to(out if channel == "out" else err)
             read["order"] += TURN.size
     for channel, stream in streams.items():
-        size = sizes(details)[channel]
+        size = ends[channel]
         yield from stream.up_to(size)
-        if details.result.outcome and read[channel] < size:
+        if has_ended and read[channel] < size:
             dropped, read[channel] = size - read[channel], size
             yield Chunk(channel, b"", dropped)
 

@@ -77,12 +77,12 @@ def abandoned_journals(folder: Path) -> Iterator[tuple[Path, list[Entry]]]:
             with path.with_suffix(".lock").open() as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 lines = path.read_bytes().split(b"\n")
-                yield path, list(_readable(lines))
+                yield path, list(readable(lines))
         except (BlockingIOError, FileNotFoundError):
             continue
 
 
-def _readable(lines: list[bytes]) -> Iterator[Entry]:
+def readable(lines: list[bytes]) -> Iterator[Entry]:
     for line in lines:
         with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):  # A line that was cut short.
             yield _decode(line)

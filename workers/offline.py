@@ -3,12 +3,13 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
+from pitasks.broker.stored import Stop
 from pitasks.broker.working import Finished
 from pitasks.machine import settings
 from pitasks.machine.files import read_or_empty, write_atomically
@@ -19,6 +20,7 @@ from pitasks.records.errors import UnknownTask
 from pitasks.records.logs import Channel
 from pitasks.records.lookup import only_match
 from pitasks.records.results import Ending
+from pitasks.records.states import KILL_LABEL
 from pitasks.tasks.logs import Chunk, chunks_on_disk
 from pitasks.workers.journal import Started, readable
 
@@ -76,16 +78,13 @@ def find(typed: str) -> LocalTask | None:
     return LocalTask(task_id, next(attempts, 1), folder)
 
 
-def take_stops(folder: Path) -> Iterator[tuple[str, str]]:
-    """For a worker: each request's task and origin. Whichever worker has the task must `forget_stop`."""
+def take_stops(folder: Path, running: Container[str]) -> Iterator[tuple[str, Stop]]:
+    """For a worker: the requests that are for its own tasks."""
     with contextlib.suppress(OSError):
-        for name in os.listdir(folder / "stops"):
-            yield name, read_or_empty(folder / "stops" / name).decode(errors="replace")
-
-
-def forget_stop(folder: Path, task_id: str) -> None:
-    with contextlib.suppress(OSError):
-        (folder / "stops" / task_id).unlink()
+        for path in (folder / name for name in os.listdir(folder) if name in running):
+            said = path.read_text()
+            path.unlink()
+            yield path.name, Stop("killed", next((origin for origin in KILL_LABEL if origin == said), "user"))
 
 
 def _entries(folder: Path) -> Iterator[Started | Finished]:

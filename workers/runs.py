@@ -14,6 +14,7 @@ from pitasks.records.states import OUTCOME_KIND
 from pitasks.workers.contact import RETRY_SECONDS
 from pitasks.workers.eager import start_eagerly
 from pitasks.workers.journal import Journal, RanIds, Started
+from pitasks.workers.offline import take_stops
 from pitasks.workers.outbox import FLUSH_SECONDS, Report
 from pitasks.workers.run import execute
 from pitasks.workers.run_context import RunContext
@@ -21,6 +22,7 @@ from pitasks.workers.worker import Worker
 from pitasks.workers.worker_log import log
 
 _INPUTS_AT_ONCE = 4
+_STOPS_SECONDS = 0.5
 _RAN_BEFORE = Stop("lost", why="it had already been run here, and Redis has lost the record of how it ended")
 
 
@@ -35,6 +37,8 @@ class Runs:
         # Tasks that no other worker could run better.
         self._kept: set[str] = set()
         self._new: list[RunContext] = []
+        self._stops = worker.options.folder("stops")
+        self._look_for_stops()
 
     def resume(self, assigned: set[str]) -> None:
         """On a new link: brings what this worker does in line with what the broker says is assigned to it."""
@@ -113,7 +117,7 @@ class Runs:
         try:
             workers = await asyncio.to_thread(list_workers, self._worker.broker)
             siblings = [one for one in workers if one.machine == self._worker.plan.machine and one.name != self._name]
-            other = self._worker.spawners.better_worker(spec, siblings)
+            other = self._worker.spawners.better_worker(spec, [one for one in siblings if not one.unreachable_since])
             if other is None or not await self._contact.call(working.hand_on(worker=self._name, id=task_id, to=other)):
                 self._kept.add(task_id)
         except BrokerError:
@@ -158,10 +162,17 @@ class Runs:
         elif reply[0].stored_spec:
             self.take([reply[0]])
 
+    def _look_for_stops(self) -> None:
+        """`kill` leaves its request in a file while the broker is away."""
+        self._stops_timer = self._worker.loop.call_later(_STOPS_SECONDS, self._look_for_stops)
+        for task_id, stop in take_stops(self._stops, self.running) if self.running else ():
+            self.running[task_id].stop(stop)
+
     def stop_all(self, stop: Stop, grace: float = 3.0) -> None:
         for run in list(self.running.values()):
             run.stop(stop, grace=grace)
 
     def close(self) -> None:
+        self._stops_timer.cancel()
         self._journal.close(is_settled=not (self.running or self._outbox.unconfirmed))
         self._ran.close()

@@ -107,7 +107,7 @@ def status(call: Call, given: arguments.Status) -> Reply:
             text = f"{text} It waits for: {standing.brief}."
         if result.state == "running" and has_terminal(details):
             text = wrapped(f"{text} Its screen:", result.output)
-        elif result.state == "running" and result.output:
+        elif not result.outcome and result.output:
             last = result.output.rstrip("\n")[-_LAST_CHARACTERS:].split("\n")[-_LAST_LINES:]
             text = wrapped(f"{text} Its last lines:", "\n".join(last))
         return Reply(text, details=ids_of([task]))

@@ -105,6 +105,9 @@ def _reply(call: Call, waiting: Waiting, arrived: list[Result], pending: str) ->
     if waiting.pending:
         why = "A subagent has a question, in the message that follows. " * waiting.was_pinged
         parts.append(f"{why}{pending}: {some_of(waiting.pending, _MOST_NAMED)}.")
+        looks = tasks.look(call.session.broker, list(waiting.pending)[:_MOST_NAMED]) if waiting.met_silence else []
+        if away := [one.state.id for one in looks if one and one.result.unreachable_since]:
+            parts.append(f"Unreachable until their worker is back: {some_of(away, _MOST_NAMED)}.")
     return Reply("\n\n".join(parts), results=held)
 
 

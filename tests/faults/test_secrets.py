@@ -43,7 +43,7 @@ def test_with_one_password_every_kind_of_launch_is_sealed_with_no_further_step(
                 session.agent(shell_agent, CHECK, on="far", **ENV),
                 session.agent(shell_agent, shlex.join([sys.executable, "-c", nested]), **ENV),  # through a door
             ]
-            session.schedules.add(f"{CHECK} && touch {tmp_path}/fired", every="5s", on="far", **ENV)
+            session.schedules.add(f"{CHECK} && touch {tmp_path}/fired", every="10s", on="far", **ENV)
             for task in launched:
                 task.wait(timeout=60).check()
             until((tmp_path / "fired").exists, "the schedule")

@@ -31,10 +31,10 @@ class DiskKeeper:
         if time.monotonic() < self._next_sweep and written - self._bytes_at_sweep < budget // _SWEEPS_PER_BUDGET:
             return
         trim_logs(self._broker, self._logs, budget)
-        for day in self._options.folder("ran").iterdir():
+        for path in (*self._options.folder("ran").iterdir(), *self._options.folder("stops").iterdir()):
             with contextlib.suppress(FileNotFoundError):
-                if day.stat().st_mtime < time.time() - limits.RETENTION_SECONDS - 86400:
-                    day.unlink()
+                if path.stat().st_mtime < time.time() - limits.RETENTION_SECONDS - 86400:
+                    path.unlink()
         self._next_sweep, self._bytes_at_sweep = time.monotonic() + _SWEEP_SECONDS, written
 
 
