@@ -28,9 +28,10 @@ def until_unreachable(task):
     """A wait is what watches leases here."""
 
     def is_unreachable():
+        state = task.result().state
         with pytest.raises(TimeoutError):
             task.wait(timeout=0.3)
-        return task.result().state == "unreachable"
+        return state == "unreachable"
 
     until(is_unreachable)
 
