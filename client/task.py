@@ -13,7 +13,7 @@ from pitasks.records.results import Record, Result
 from pitasks.relay.both_ways import Stream, threaded
 from pitasks.relay.mailbox import Mailbox
 from pitasks.relay.waiting import Mode, Waiting
-from pitasks.tasks import items, launch, logs, silence, terminals
+from pitasks.tasks import items, launch, logs, silence
 from pitasks.tasks.logs import Chunk
 from pitasks.tasks.options import FOR_SUBAGENTS, AgentOptions, RunOptions
 
@@ -109,9 +109,13 @@ class Task:
     def details(self) -> tasks.Details:
         """The result so far, with the command and directory of the launch."""
         details = tasks.look_at(self.session.broker, self.id)
-        if (screen := terminals.screen(self.session.broker, details)) is not None:
-            details.result.output = screen
-        elif not (details.result.outcome or details.state.map):
+        if details.about.options.get("tty"):
+            from pitasks.tasks import terminals  # At the top, it would slow every command.
+
+            if (screen := terminals.screen(self.session.broker, details)) is not None:
+                details.result.output = screen
+                return details
+        if not (details.result.outcome or details.state.map):
             details.result.output, details.result.dropped_bytes = logs.output_so_far(self.session.broker, details)
         return details
 
@@ -173,10 +177,14 @@ class Task:
 
     def press(self, *keys: str) -> None:
         """For a task with `tty=True`: keys such as "Ctrl-C", "Up", "Enter" and "q"."""
+        from pitasks.tasks import terminals
+
         terminals.press(self.session.broker, self.id, keys)
 
     def screen(self) -> str:
         """For a task with `tty=True`: what its terminal shows, once the program has answered what was just typed."""
+        from pitasks.tasks import terminals
+
         terminals.check_terminal(details := tasks.look_at(self.session.broker, self.id))
         shown = terminals.screen(self.session.broker, details, settled=True)
         return self.result().output if shown is None else shown

@@ -19,7 +19,8 @@ def splice(connection: socket.socket, stream: Stream) -> None:
     try:
         for piece in stream:
             connection.sendall(piece)
-        connection.shutdown(socket.SHUT_WR)
+        with contextlib.suppress(OSError):  # It may have closed, with its last bytes still to be passed on.
+            connection.shutdown(socket.SHUT_WR)
         while outwards.is_alive():
             outwards.join(1)
             if stream.is_broken:

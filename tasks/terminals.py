@@ -38,13 +38,13 @@ def screen(broker: Broker, details: tasks.Details, *, settled: bool = False) -> 
     """None unless the task is running on a terminal, and its worker answers."""
     if not has_terminal(details) or details.state.phase != "started":
         return None
-    from pitasks.broker.streams import StreamBroken, StreamRefused, open_stream  # Few tasks need it.
+    from pitasks.broker.streams import StreamBroken, open_stream  # Few tasks need it.
 
     shown = b""
     try:
         with open_stream(broker, details.state.id, "screen", settled, seconds=2) as stream:
             while len(shown) < _MOST_SCREEN_BYTES and (piece := stream.receive(5)):
                 shown += piece
-    except (StreamBroken, StreamRefused, TimeoutError):
+    except (StreamBroken, Refused, TimeoutError):
         return None
     return for_model(shown)

@@ -68,6 +68,10 @@ def use_every_feature(folder):
     subprocess.run(["git", "init", "--quiet", folder / "repo"], check=True)
     (folder / "repo/file").write_text("kiwi\n")
     with pitasks.Session() as session, pitasks.Session(name="peer") as peer:
+        on_terminal = session.run("echo kiwi; sleep 600", tty=True, notify=False)
+        until(lambda: on_terminal.screen() == "kiwi")
+        on_terminal.kill()
+        on_terminal.wait(30)
         schedule = session.schedules.add("true", every="1h")
         server = session.run("echo up; cat", ready="up", stdin=True, key="once")
         flood = session.run("head -c 3M /dev/zero | tr '\\0' x; exit 1", after=server, on="far")
@@ -122,6 +126,8 @@ def test_tasks_run_over_tls_and_through_a_restart(tls_server, job, home):
         tls_server.start()
         assert task.wait(timeout=30).output == "started\nended\n"
         assert client.run("true", on="far").notice is None
+        piped = ("run", "--url", tls_server.tls_url, "--wait", "--stdin", "--on", "far", "--", "cat")
+        assert len(parts.pitasks(*piped, input="kiwi\n" * 2_000_000).stdout) == 10_000_000
 
 
 def test_a_worker_outlives_the_replacing_of_its_tls_files(tls_server, certificates, job, tmp_path):

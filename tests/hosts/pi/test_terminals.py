@@ -28,10 +28,10 @@ class Driver:
     def call(self, tool, answer=False, **arguments):
         return replies(self._pi, self._model, Call(tool, {"id": self._id, **arguments}), answer=answer)[0]
 
-    def sees(self, text, **typed):
+    def sees(self, wanted, /, **typed):
         """In the reply to what it typed or, on a slow machine, at a later look."""
-        if not (typed and text in self.call("bg_input", **typed)):
-            until(lambda: text in self.call("bg_status"), text)
+        if not (typed and wanted in self.call("bg_input", **typed)):
+            until(lambda: wanted in self.call("bg_status"), wanted)
 
 
 def test_a_model_drives_a_repl_a_debugger_and_a_full_screen_program(start_worker, start_pi, model, programs, home):
