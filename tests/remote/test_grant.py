@@ -101,7 +101,7 @@ def test_its_worker_is_refused_nothing_that_its_tasks_need(refusals, big, sessio
         "fig\n completed\n": session.run([sys.executable, "-c", in_python], on="big"),
         "kiwi\n": (copy := session.run("cat fruit; echo plum >> fruit", on="gpu", workspace=True)),
         "boxed\n": session.run(f"{PITASKS} run --wait -- echo boxed 2>/dev/null", on="big", sandbox="read-only"),
-        "date\n": (typed := session.run("head -1", on="big", stdin=True, env={"A": "b"})),
+        "date\n": (typed := session.run("head -1", on="big", stdin=True)),
         "after pear\n": second,
     }
     typed.input("date\n")

@@ -108,43 +108,43 @@ def test_from_nothing_to_a_test_run_and_back_to_nothing(big, wheels, home, tmp_p
     assert b"echo $KEY" in stored and b"dummy-kiwi" not in stored
 
 
-def test_no_work_is_lost_when_ssh_is_killed_or_the_cable_is_pulled(big, home):
-    def kill_ssh():
-        ssh_connection().kill()
+def kill_ssh(big):
+    ssh_connection().kill()
+    (big.home / "cut").touch()
 
-    def pull_the_cable():
-        big.unplug()
-        until(lambda: state() == "disconnected", timeout=CUT_SECONDS)
-        time.sleep(max(0, began + CUT_SECONDS - time.monotonic()))
-        big.plug_in()
 
-    data = os.urandom(24 * 2**20)
-    for fault in (kill_ssh, pull_the_cable):
-        with package.Session() as session:
-            note = f"echo ran >> {fault.__name__}; echo up"
-            long = session.run(f"{note}; until test -e back; do sleep 0.1; done; rm back; exit 3", on="big", cwd="~")
-            short = session.run(f"{note}; until test -e cut; do sleep 0.1; done; rm cut; echo end", on="big", cwd="~")
-            arguments = ["run", "--wait", "--stdin", "--on", "big", "--cwd", "/", "--", "cat"]
-            with (home / "piped").open("w+b") as piped:
-                transfer = subprocess.Popen([BIN / "pitasks", *arguments], stdin=subprocess.PIPE, stdout=piped)
-                transfer.stdin.write(data[: len(data) // 2])
-                until(lambda: long.logs() and short.logs() and (home / "piped").stat().st_size > 2**20)  # noqa: B023
-                with ThreadPoolExecutor() as beside:
-                    began = time.monotonic()
-                    beside.submit(transfer.communicate, data[len(data) // 2 :])
-                    beside.submit(lambda: (time.sleep(0.02), (big.home / "cut").touch()))
-                    fault()
-                assert transfer.returncode == 0
-            assert hashlib.sha256((home / "piped").read_bytes()).digest() == hashlib.sha256(data).digest()
-            until(lambda: state() == "connected")
-            (big.home / "back").touch()
-            results = []
-            while len(results) < 2:
-                message = next(session.messages(60))
-                message.ack()
-                results += [message.result] if message.result else []
-            seen = {one.id: (one.exit_code, one.output) for one in results}
-            assert seen == {long.id: (3, "up\n"), short.id: (0, "up\nend\n")}
-            assert [one for one in session.messages(0.5) if one.result] == []
-            assert (big.home / fault.__name__).read_text() == "ran\nran\n"
-            assert short.result().ended_at - short.result().started_at < CUT_SECONDS * 500
+def pull_the_cable(big):
+    big.unplug()
+    (big.home / "cut").touch()
+    time.sleep(CUT_SECONDS)
+    assert state() == "disconnected"
+    big.plug_in()
+
+
+@pytest.mark.parametrize("fault", [kill_ssh, pull_the_cable])
+def test_a_long_task_a_short_one_and_a_transfer_each_end_with_their_true_result_once(big, tmp_path, fault):
+    data, piped = os.urandom(24 * 2**20), tmp_path / "piped"
+    piping = [BIN / "pitasks", "run", "--wait", "--stdin", "--on", "big", "--cwd", "/", "--", "cat"]
+    with package.Session() as session, piped.open("wb") as out, ThreadPoolExecutor() as beside:
+        start = "echo ran >> runs; echo up; until test -e {}; do sleep 0.1; done; "
+        long = session.run(start.format("back") + "exit 3", on="big", cwd="~")
+        short = session.run(start.format("cut") + "echo end", on="big", cwd="~")
+        transfer = subprocess.Popen(piping, stdin=subprocess.PIPE, stdout=out)
+        try:
+            transfer.stdin.write(data[: len(data) // 2])
+            until(lambda: long.logs() and short.logs() and piped.stat().st_size > 2**20)
+            beside.submit(transfer.communicate, data[len(data) // 2 :])
+            fault(big)
+            assert transfer.wait(60) == 0
+        finally:
+            transfer.kill()
+        assert hashlib.sha256(piped.read_bytes()).digest() == hashlib.sha256(data).digest()
+        (big.home / "back").touch()
+        results = []
+        while message := next(session.messages(60 if len(results) < 2 else 1), None):
+            message.ack()
+            results += [message.result] if message.result else []
+        seen = sorted((one.exit_code, one.id, one.output) for one in results)
+        assert seen == [(0, short.id, "up\nend\n"), (3, long.id, "up\n")]
+        assert (big.home / "runs").read_text() == "ran\nran\n"
+        assert short.result().ended_at - short.result().started_at < CUT_SECONDS * 1000 / 2
