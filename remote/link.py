@@ -33,7 +33,6 @@ from pitasks.remote.installing import SSH_FAILED, build_name, build_of, install
 from pitasks.remote.ssh import Session, Ssh, StepFailed, Unreachable
 from pitasks.remote.terms import Terms
 
-CONNECTING = "it is connecting"
 _MOST_CONNECTIONS = 512
 _LOOK_SECONDS = 0.2
 # Long enough for the private worker to restart a server that has died.
@@ -48,13 +47,11 @@ class Link:
         self._machines, self._machine, self._embedded = machines, machine, Embedded(machines.home)
         self._ssh = Ssh(machines, machine)
         self._door = machines.socket(machine, "door")
-        self._trouble: str | None = None
 
     def run(self) -> None:
         installation = Installation()
         for read_now in (all_scripts, read_all_scripts, build_name):  # An upgrade replaces the files.
             read_now()
-        self._note(CONNECTING)
         self._door.unlink(missing_ok=True)
         listener = socket.create_server(str(self._door), family=socket.AF_UNIX)
         self._door.chmod(0o600)
@@ -78,11 +75,9 @@ class Link:
         return is_in_place and not self._embedded.serves_another_version()
 
     def _note(self, trouble: str) -> None:
-        if trouble != self._trouble:
-            print(time.strftime("%F %T"), trouble or "connected", flush=True)
-            with contextlib.suppress(OSError):
-                self._machines.note_trouble(self._machine.name, trouble)
-                self._trouble = trouble
+        with contextlib.suppress(OSError):
+            if self._machines.note_trouble(self._machine.name, trouble):
+                print(time.strftime("%F %T"), trouble or "connected", flush=True)
 
     def _accept(self, listener: socket.socket) -> None:
         grant, address = MachineGrant(self._machine, Terms()), Address(self._embedded.url)

@@ -54,7 +54,6 @@ def add(broker: Broker, target: str, name: str | None, queues: Sequence[str], pr
         beats = {(worker.name, worker.beat) for worker in _workers(broker, machine)}
         machines.save(machine)
         machines.stop_link(machine.name)
-        machines.note_trouble(machine.name, "")
         return _await_worker(broker, machines, machine, beats)
     except BaseException:
         if is_new:

@@ -18,6 +18,7 @@ from pitasks.records.errors import BrokerError
 # ssh adds to a socket's name, and gives some characters a meaning.
 _FIT_FOR_SOCKETS = r"[\w./-]{1,70}"
 _STOP_SECONDS = 10
+CONNECTING = "it is connecting"
 
 
 class AddedMachine(msgspec.Struct, frozen=True, kw_only=True):
@@ -75,8 +76,12 @@ class AddedMachines:
             return f"its link is not running; `pitasks machine add {name}` starts it"
         return read_or_empty(self.folder / f"{name}.trouble").decode() or None
 
-    def note_trouble(self, name: str, trouble: str) -> None:
-        write_atomically(self.folder / f"{name}.trouble", trouble.encode(errors="replace"), mode=0o600)
+    def note_trouble(self, name: str, trouble: str) -> bool:
+        """Returns whether that is news."""
+        path, text = self.folder / f"{name}.trouble", trouble.encode(errors="replace")
+        if is_news := read_or_empty(path) != text:
+            write_atomically(path, text, mode=0o600)
+        return is_news
 
     def why_unserved(self, queue: str) -> str | None:
         """For a queue that an added machine should be serving."""
@@ -97,6 +102,7 @@ class AddedMachines:
             if not daemons.is_locked(lock := self.lock(machine.name)):
                 argv = [sys.executable, "-P", "-m", "pitasks.remote.link", machine.name]
                 also = {**machine.variables, **{name: os.environ[name] for name in daemons.AGENT if name in os.environ}}
+                self.note_trouble(machine.name, CONNECTING)
                 with contextlib.suppress(BlockingIOError):
                     daemons.start(argv, self.home, lock, lock.with_suffix(".log"), also=also, waits=False)
 
