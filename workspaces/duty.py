@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pitasks.broker import tasks
 from pitasks.broker import workspaces as store
 from pitasks.broker.connection import Broker
+from pitasks.machine.identity import this_machine
 from pitasks.records.errors import BrokerDown, PitasksError
 from pitasks.workspaces import patches, places, receiving
 from pitasks.workspaces.copies import Copy
@@ -85,8 +86,12 @@ class Workspaces:
                 continue
             summary, copy = store.patch_summary(self._broker, task_id), Copy(self._copies / task_id)
             if not (summary and summary.problem) and copy.is_recorded and copy.lock():
+                last = details.state.attempt
                 try:
-                    patches.bring_back(self._broker, copy)
+                    if details.state.earlier and not (last and last.machine == this_machine().id):
+                        copy.remove()  # It is an earlier attempt's.
+                    else:
+                        patches.bring_back(self._broker, copy)
                 finally:
                     copy.unlock()
 

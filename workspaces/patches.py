@@ -19,12 +19,13 @@ from pitasks.workspaces.places import copies_folder
 _PATIENCE_SECONDS = 5
 
 
-def bring_back(broker: Broker, copy: Copy, *, is_first_try: bool = False) -> PatchSummary:
+def bring_back(broker: Broker, copy: Copy, *, is_first_try: bool = False, is_retry: bool = False) -> PatchSummary:
     """Stores a locked copy's patch and then removes it. If that can never work, stores why, and keeps it.
 
-    The first try of a task that runs only once waits for no reply unless there is something to lose.
+    The first try of a task that runs only once waits for no reply unless there is something to lose. A retry's patch
+    replaces any that an earlier attempt stored late.
     """
-    summary = None if is_first_try else store.patch_summary(broker, copy.task_id)
+    summary = None if is_first_try or is_retry else store.patch_summary(broker, copy.task_id)
     if summary is None or summary.problem:
         try:
             summary = _store(broker, copy, is_first_try)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from pitasks.broker import tasks
 from pitasks.broker import workspaces as store
 from pitasks.broker.connection import Broker
 from pitasks.broker.stored import Spec, TaskState, read_spec
@@ -70,7 +71,8 @@ def enter(broker: Broker, worker: str, task: TaskState, spec: Spec, stopped: Cal
         directory = copy.check_out(objects)
     except (PitasksError, OSError) as error:
         with suppress(PitasksError, OSError):
-            store.store_patch(broker, task.id, PatchSummary(0))
+            if not _is_replaced(broker, task):
+                store.store_patch(broker, task.id, PatchSummary(0))
         with suppress(OSError):
             if copy:
                 copy.drop()
@@ -89,6 +91,12 @@ def _give_up_earlier_attempt(task_id: str, stopped: Callable[[], bool]) -> None:
         time.sleep(0.05)
 
 
+def _is_replaced(broker: Broker, task: TaskState) -> bool:
+    """Whether this attempt was given up for another, whose patch is the one to keep."""
+    [now] = tasks.states(broker, [task.id]) if task.retries else [None]
+    return bool(now and len(now.earlier or ()) >= task.attempt_number)
+
+
 def _objects_at_origin(snapshot: Snapshot) -> Path | None:
     if not snapshot.store:
         return format1.objects_at_origin(snapshot)
@@ -100,7 +108,10 @@ def leave(broker: Broker, task: TaskState, copy: Copy) -> str:
     """Stores the patch and removes the copy, or leaves both to the worker's duty. Returns a note for the result."""
     task_id = copy.task_id
     try:
-        summary = patches.bring_back(broker, copy, is_first_try=not task.retries)
+        if _is_replaced(broker, task):
+            copy.remove()
+            return "workspace: its changes were dropped, since the task is being tried again"
+        summary = patches.bring_back(broker, copy, is_first_try=not task.retries, is_retry=bool(task.earlier))
     except (PitasksError, OSError):
         return f"workspace: once {this_machine().host} has stored its patch, `pitasks apply {task_id}` applies it"
     finally:

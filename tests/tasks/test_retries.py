@@ -103,3 +103,20 @@ def test_an_attempt_that_was_cut_off_neither_reports_for_nor_stops_the_next(serv
         (tmp_path / "go").touch()
         result = task.wait(30)
         assert (result.output, [one.reason for one in result.attempts]) == (f"{new}\n", ["lost", "completed"])
+
+
+def test_the_patch_is_the_last_attempts_even_if_an_earlier_one_ends_later(server, start_worker, home, tmp_path):
+    project = tmp_path / "project"
+    project.mkdir()
+    frozen = start_worker("--lease", 1, env=machine("first", home))
+    with pitasks.Session() as session:
+        line = f"touch by-$PITASKS_ATTEMPT; echo $$; until [ -e {tmp_path}/go ]; do sleep 0.05; done"
+        task = session.run(line, retries=1, workspace=True, cwd=project, on="default")
+        pids_from(task, 1)
+        frozen.freeze()
+        start_worker(env=machine("second", home))
+        until(lambda: task.result().host == "second" and task.logs())
+        frozen.thaw()
+        until(lambda: not list(home.glob("first/workspaces/copies/*")))
+        (tmp_path / "go").touch()
+        assert task.wait(30).ok and list(task.apply(project)) == ["by-2"]
