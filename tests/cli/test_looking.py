@@ -125,15 +125,17 @@ def test_logs_are_clean_text_and_raw_logs_are_exact(worker, joined):
     assert ok("logs", "--raw", task.id, text=False) == b"1%\r\x1b[32m100%\x1b[0m\na\0b\xffc"
 
 
-def test_logs_from_another_machine_mark_and_count_the_gap(start_worker, joined):
-    start_worker(env={"PITASKS_MACHINE": "far"})
+def test_logs_from_another_machine_are_whole_and_without_its_worker_mark_and_count_the_gap(start_worker, joined):
+    worker = start_worker(env={"PITASKS_MACHINE": "far"})
     task = joined.run("head -c 3000000 /dev/zero | tr '\\0' x", on="far")
     task.wait()
-    for options in ([], ["--raw"]):
-        head, count, tail = re.fullmatch(
-            r"(x+)\n\[… ([\d,]+) bytes dropped …\]\n(x+)", ok("logs", *options, task.id)
-        ).groups()
-        assert len(head) + int(count.replace(",", "")) + len(tail) == 3000000
+    assert ok("logs", "--raw", task.id) == "x" * 3000000
+    worker.process.terminate()
+    worker.process.wait(30)
+    for options, code in ([], 0), (["--raw"], 125):
+        done = pitasks("logs", *options, task.id)
+        head, count, tail = re.fullmatch(r"(x+)\n\[… ([\d,]+) bytes dropped …\]\n(x+)", done.stdout).groups()
+        assert (len(head) + int(count.replace(",", "")) + len(tail), done.returncode) == (3000000, code)
 
 
 @pytest.mark.parametrize("options", [[], ["--raw"], ["--json"]])

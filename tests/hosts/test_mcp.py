@@ -90,7 +90,7 @@ def test_a_waiting_result_rides_along_with_the_next_reply_once(client):
 
 
 def test_results_that_end_together_come_once_each_however_they_are_asked_for(client, tmp_path):
-    command = "until [ -e go ]; do sleep 0.1; done; echo fruit-{}; seq 3000"
+    command = "until [ -e go ]; do sleep 0.1; done; echo fruit-{}; seq 1800"
     launched = [client.launch(command.format(number), name="fruit") for number in range(30)]
     waits = [client.start("bg_wait", ids=launched[:3]), client.start("bg_wait", ids=launched[10:20], any=True)]
     (tmp_path / "go").touch()

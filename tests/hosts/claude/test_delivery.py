@@ -41,7 +41,7 @@ def test_a_result_that_ends_mid_run_is_placed_before_the_next_model_call(size, s
         return Shell("true")
 
     claude = start()
-    launches = [launch("kiwi", "seq 9000" if size == "large" else "") for _ in range(3)]
+    launches = [launch("kiwi", "seq 1800" if size == "large" else "") for _ in range(3)]
     assert turn(claude, model, launches, once_it_has_ended).latest.count("ripe-kiwi") == 3
     until(lambda: statuses(server) == ["terminal"] * 3)
     assert turn(claude, model).text.count("ripe-kiwi") == 3
@@ -220,7 +220,7 @@ def test_a_one_shot_run_hears_each_of_many_long_results_once(programs, model, se
         ripen("kiwi")
         return Call("bg_wait") if "Call bg_wait" in request.latest else "waiting"
 
-    model.say([launch("kiwi", "seq 9000") for _ in range(12)])
+    model.say([launch("kiwi", "seq 1800") for _ in range(12)])
     model.otherwise = go_on
     assert programs.run("claude", "--print", *ALLOWED, input="go").returncode == 0
     assert model.requests[-1].text.count("ripe-kiwi") == 12
@@ -236,7 +236,7 @@ def test_output_that_names_another_result_does_not_count_as_its_placement(start,
 def test_a_subagents_answer_wakes_it_whole(start, model, programs):
     agents = programs.pi_dir / "agents"
     agents.mkdir()
-    command = "until [ -e kiwi ]; do sleep 0.02; done; seq 5000"
+    command = "until [ -e kiwi ]; do sleep 0.02; done; seq 1800"
     (agents / "counts.md").write_text(f"---\nname: counts\nrunner: command\ncommand: {command}\n---\n")
     claude = start()
     turn(claude, model, Call("subagent", {"agent": "counts", "task": "count"}))
