@@ -78,8 +78,11 @@ def release_packs(*, id: str | None = None, worker: str = "", packs: Sequence[st
 
 @open_to("tasks", queue="workspace_queue")
 @script
-def list_takers(*, queue: str) -> list[Taker]:
-    """The workers of a queue, but for those that are draining."""
+def list_takers(*, queue: str, copy: str | None = None) -> list[Taker]:
+    """The workers of a queue, but for those that are draining.
+
+    If there is just one, and it has a warm copy with the key `copy`, it is woken with `copy KEY`.
+    """
 
 
 def offer(broker: Broker, worker: str, held: Sequence[str]) -> None:

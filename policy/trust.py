@@ -5,9 +5,9 @@ The record is in the user's state folder, so nothing that a repository holds can
 
 import hashlib
 import os
-import shutil
 from pathlib import Path
 
+from pitasks.machine.files import remove_path
 from pitasks.machine.settings import state_dir
 
 
@@ -28,8 +28,7 @@ def accept(project: Path, file: Path, content: bytes) -> None:
 
 def revoke(project: Path) -> None:
     """Trust nothing in the project."""
-    if _folder(project).exists():
-        shutil.rmtree(_folder(project))
+    remove_path(_folder(project))
 
 
 def _folder(project: Path) -> Path:

@@ -23,6 +23,7 @@ from pitasks.workers.runs import Runs
 from pitasks.workers.services import Services
 from pitasks.workers.worker import Worker
 from pitasks.workers.worker_log import log
+from pitasks.workspaces.looking_ahead import look_ahead
 
 _URGENCY: tuple[DrainOrder | None, ...] = (None, "retire", "drain", "cancel")
 # How long a worker that must stop now waits for Redis. After that its outcomes stay on disk for the next worker.
@@ -112,8 +113,11 @@ class Service:
 
     def _on_claim(self, claimed: list[Assigned], wake_ups: list[str], order: DrainOrder | None) -> None:
         self._runs.take(claimed)
-        for word in wake_ups:  # An invitation to a stream, or the id of a task that has orders.
-            (self._services.take if word.startswith("{") else self._runs.ask_for_orders)(word)
+        for word in wake_ups:
+            if word.startswith("copy "):
+                asyncio.get_running_loop().run_in_executor(None, look_ahead, word.removeprefix("copy "))
+            else:  # An invitation to a stream, or the id of a task that has orders.
+                (self._services.take if word.startswith("{") else self._runs.ask_for_orders)(word)
         if order:
             self.drain(order)
 

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from pitasks.machine.files import read_or_empty, remove_path, write_atomically
-from pitasks.workspaces import format1, layout, verbatim
+from pitasks.workspaces import format1, format_of, layout, verbatim
 from pitasks.workspaces.checkout import Checkout, Reader, make_folder
 from pitasks.workspaces.dot_git import DotGit
 from pitasks.workspaces.git import Git
@@ -37,9 +37,9 @@ class _CopysScope(Scope):
 
 
 class Contents:
-    def __init__(self, folder: Path, path: Path, snapshot: Snapshot) -> None:
+    def __init__(self, folder: Path, path: Path) -> None:
         """`folder` is the copy's, and `path` has its files."""
-        self._folder, self._path, self._snapshot = folder, path, snapshot
+        self._folder, self._path, self._has_looked = folder, path, False
         self._repository, self._noted = folder / "verbatim", folder / "inventory"
         self.git = Git(folder).using(GIT_DIR=self._repository)
         self.start = Start()
@@ -56,8 +56,14 @@ class Contents:
             for path, repository in self.start.layout.repositories.items()
         }
 
-    def check_out(self, objects: Path, may_write_at: float, *, is_local: bool) -> None:
-        snapshot, start, earlier = self._snapshot, self.start, self.start.layout
+    def look(self) -> None:
+        """The first step of `check_out`, which needs no snapshot."""
+        if self.is_whole:
+            self._scan(LooseObjects(format_of(self.start.files), None))
+            self._has_looked = True
+
+    def check_out(self, snapshot: Snapshot, objects: Path, may_write_at: float, *, is_local: bool) -> None:
+        start, earlier = self.start, self.start.layout
         self._noted.unlink(missing_ok=True)  # A copy that is half written reads as neither changed nor warm.
         verbatim.make_repository(self._repository, snapshot.object_format)
         (self._repository / "objects/info/alternates").write_bytes(bytes(objects))
@@ -68,7 +74,7 @@ class Contents:
                 start.layout = format1.layout_of(snapshot, self.git)
             elif snapshot.layout != start.layout_id:
                 start.layout = msgspec.msgpack.decode(reader.read(f"{snapshot.layout}:{layout.BLOB}"), type=Layout)
-            checkout = self._write_files(reader, may_write_at, has_new_rules=_rules(earlier) != _rules(start.layout))
+            checkout = self._write_files(snapshot, reader, may_write_at, _rules(earlier) != _rules(start.layout))
         repositories = start.layout.repositories
         checkout.set_folders(start.top, {*start.layout.empty_folders, *repositories}, repositories)
         checkout.set_modes(start.top, start.layout.modes)
@@ -80,19 +86,19 @@ class Contents:
         start.files, start.layout_id = snapshot.files, snapshot.layout
         self._save()
 
-    def _write_files(self, reader: Reader, may_write_at: float, *, has_new_rules: bool) -> Checkout:
-        is_cold, unwritten = not self.is_whole, LooseObjects(self._snapshot.object_format, None)
+    def _write_files(self, snapshot: Snapshot, reader: Reader, may_write_at: float, has_new_rules: bool) -> Checkout:
         while True:
-            self._scan(unwritten, has_new_rules=has_new_rules)
+            if has_new_rules or not self._has_looked:
+                self._scan(LooseObjects(snapshot.object_format, None), has_new_rules=has_new_rules)
             checkout = Checkout(bytes(self._path), reader, may_write_at)
-            checkout.write(self.start.top, bytes.fromhex(self._snapshot.files))
-            if is_cold or not checkout.has_changed_rules:  # Otherwise the old rules may have hidden something.
+            checkout.write(self.start.top, bytes.fromhex(snapshot.files))
+            if not (self.is_whole and checkout.has_changed_rules):  # Otherwise the old rules may have hidden something.
                 return checkout
             has_new_rules = True
 
     def now(self) -> str:
         """The tree of the files as they stand, whatever the task did with git. `git` then has its objects."""
-        written = LooseObjects(self._snapshot.object_format, f"{self._repository}/objects")
+        written = LooseObjects(format_of(self.start.files), f"{self._repository}/objects")
         if self._path.is_symlink() or not self._path.is_dir():
             return self.start.files
         self._scan(written)

@@ -32,6 +32,7 @@ from pitasks.workspaces.checkout import make_folder
 from pitasks.workspaces.contents import Contents
 from pitasks.workspaces.diffs import Difference
 from pitasks.workspaces.git import Git, nul_separated
+from pitasks.workspaces.looking_ahead import looked_at
 from pitasks.workspaces.snapshot import Snapshot
 
 # A file written in the same tick as the last run may seem no newer than what that built. macOS's make counts seconds.
@@ -103,7 +104,7 @@ class Copy:
 
     @cached_property
     def contents(self) -> Contents:
-        return Contents(self.folder, self.path, self.record.snapshot)
+        return Contents(self.folder, self.path)
 
     def lock(self) -> bool:
         """Take the copy, unless a live process has it. The lock ends with its holder."""
@@ -140,17 +141,19 @@ class Copy:
 
     def check_out(self, objects: Path) -> Path:
         """Makes its files the snapshot's, whose objects are in that folder. Returns the task's directory."""
+        snapshot, is_local = self.record.snapshot, self.record.is_local
+        self.contents = looked_at(self.folder) or self.contents
         if self.contents.is_whole:
             with suppress(OSError):  # An earlier task may have left what we can't remove, such as files of root's.
                 self._remove_laid()
                 last_tick = pool.last_used(self.folder) // _TICK_SECONDS * _TICK_SECONDS
-                self.contents.check_out(objects, last_tick + _TICK_SECONDS, is_local=self.record.is_local)
+                self.contents.check_out(snapshot, objects, last_tick + _TICK_SECONDS, is_local=is_local)
                 self.is_warm = True
         if not self.is_warm:
             self._empty()
-            self.contents.check_out(objects, 0, is_local=self.record.is_local)
+            self.contents.check_out(snapshot, objects, 0, is_local=is_local)
         directory = self.path
-        for name in Path(os.fsdecode(self.record.snapshot.prefix)).parts:  # it may be an ignored folder
+        for name in Path(os.fsdecode(snapshot.prefix)).parts:  # it may be an ignored folder
             make_folder(bytes(directory := directory / name))
         return directory
 

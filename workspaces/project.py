@@ -43,6 +43,11 @@ class Project(Struct, frozen=True, dict=True):
         """The file that says what its last snapshot found."""
         return _projects() / digest(bytes(self.root)) / "memory"
 
+    @property
+    def is_large(self) -> bool:
+        """Whether its last snapshot had some thousands of files."""
+        return self.memory.exists() and self.memory.stat().st_size > 200_000
+
     def open_store(self) -> ObjectStore:
         """Where its snapshots are kept. That has only the objects that its repositories lack."""
         repository = UsersRepository(self.root) if self.is_repository else None

@@ -16,6 +16,7 @@ from pitasks.records.errors import PitasksError
 from pitasks.records.sandbox import Sandbox
 from pitasks.workspaces import objects, pool, supplying, taking
 from pitasks.workspaces.objects import ObjectStore
+from pitasks.workspaces.project import Project
 from pitasks.workspaces.snapshot import Parcel, Snapshot
 
 _PARCEL_BYTES = 32 * 1024
@@ -38,7 +39,11 @@ def prepare(
 ) -> Prepared:
     """`source` is a folder of the project, or an earlier task's snapshot. If no task comes of it, call `discard`."""
     here = this_machine()
-    takers = [] if queue == here.queue else broker.run(store.list_takers(queue=queue))
+    project = Project(source.folder, ".", False) if isinstance(source, Snapshot) else Project.around(source)
+    key = None if fresh else pool.key_of(here.id, bytes(project.root), sandboxes)
+    # For a small project, waking the worker early would cost more than it saves.
+    asking = store.list_takers(queue=queue, copy=key if project.is_large else None)
+    takers = [] if queue == here.queue else broker.run(asking)
     others = [taker for taker in takers if taker.machine != here.id]
     travels = queue != here.queue and (bool(others) or not takers)
     taken = source if isinstance(source, Snapshot) else taking.take(source, travels=travels, leave_out=leave_out)
@@ -49,8 +54,7 @@ def prepare(
         raise
     if queue != here.queue and not travels:  # A worker on another machine may yet join.
         supplying.stand_by_for(broker, task_id)
-    key = pool.key_of(here.id, taken.root, sandboxes)
-    warm = {taker.machine for taker in takers if key in taker.offer} if len(takers) > 1 and not fresh else ()
+    warm = {taker.machine for taker in takers if key in taker.offer} if len(takers) > 1 and key else ()
     return Prepared(msgspec.msgpack.encode(msgspec.structs.replace(taken, parcel=parcel, fresh=fresh)), sorted(warm))
 
 

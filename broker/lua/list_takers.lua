@@ -9,4 +9,5 @@ for _, name in ipairs(call('SMEMBERS', WORKERS)) do
     end
   end
 end
+if copy and #takers == 1 and string.find(takers[1][3], copy, 1, true) then wake(takers[1][1], 'copy ' .. copy) end
 return takers

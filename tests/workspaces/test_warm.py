@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from pitasks.workspaces import pool, receiving
+from pitasks.workspaces import looking_ahead, pool, receiving
 from pitasks.workspaces.checkout import Checkout
 from pitasks.workspaces.copies import Copy
 from tests.parts import pitasks, until
@@ -214,3 +214,23 @@ def test_the_budget_drops_the_copy_that_was_used_longest_ago(session, tmp_path, 
     shown = pitasks("worktree", "list")
     assert ("warm" in shown.stdout, "in all; past" in shown.stderr) == (True, True)
     assert len(pitasks("worktree", "remove").stdout.split()) == len(pool.folders()) == 1
+
+
+def test_a_look_ahead_counts_only_while_it_is_recent_and_no_task_has_had_the_copy(repo, copy_of, monkeypatch):
+    copy_of(repo).remove()
+    [key], folder = pool.keys(), pool.folders()[0]
+    monkeypatch.setattr(looking_ahead, "_HOLDS_SECONDS", 600)
+    sh(folder, "cd tree/*; echo stray > stray; rm b.txt")
+    looking_ahead.look_ahead(key)
+    look = looking_ahead._latest[folder]
+    sh(repo, "echo edit >> a.txt")
+    copy = copy_of(repo)
+    assert (copy.contents is look.contents, contents(copy.path)) == (True, contents(repo))
+    looking_ahead.look_ahead(key)
+    assert looking_ahead.looked_at(folder) is None
+    copy.remove()
+    looking_ahead._latest[folder] = look  # as if another worker's task had come between
+    assert looking_ahead.looked_at(folder) is None
+    looking_ahead.look_ahead(key)
+    monkeypatch.setattr(looking_ahead, "_HOLDS_SECONDS", 0)
+    assert looking_ahead.looked_at(folder) is None
