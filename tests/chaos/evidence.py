@@ -7,7 +7,7 @@ import contextlib
 import json
 import os
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import psutil
 
@@ -79,6 +79,8 @@ class Evidence:
     stopped: set
     processes: list
     keys: list
+    # The tasks that ran while their machine's link was cut.
+    crossings: list = field(default_factory=list)
 
     @classmethod
     def gather(cls, folder, broker, wanted):
@@ -109,6 +111,7 @@ class Evidence:
             "no map whose counts or items are untrue": [id for id in self.items if not self._is_true_map(id)],
             "no attempt run twice": repeated(self.attempts),
             "no retry missing, extra or misreported": [id for id in self.retried() if not self._is_true_retry(id)],
+            "no task or transfer harmed by a cut link": [one for one in self.crossings if one.seen != one.wanted],
             "no result placed twice": repeated(one["task"] for one in self.placed),
             "no result placed in the wrong session": self._misplaced(),
             "no result missing from a session that lived on": self._unplaced(),

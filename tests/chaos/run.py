@@ -12,6 +12,7 @@ import psutil
 
 from pitasks.broker import fleet, keys, sessions
 from pitasks.records.errors import BrokerDown
+from tests.chaos import cuts
 from tests.chaos.client import CLIENTS
 from tests.chaos.evidence import Evidence, keys_left, lines, processes_left
 from tests.faults.helpers import ROOT, installed_server, machine
@@ -59,7 +60,7 @@ class Run:
         self._faults = random.Random(f"{seed} faults")
         self._network = random.Random(f"{seed} network")
         self._loss = _LOSS
-        self._loops = set()
+        self._loops, self._crossings = set(), []
 
     def __enter__(self):
         with contextlib.ExitStack() as cleanup:
@@ -86,9 +87,11 @@ class Run:
         self._cleanup.close()
 
     def _member(self, name, command):
+        return Member(name, command, self._environment(name), self.folder)
+
+    def _environment(self, name):
         environment = {name: value for name, value in os.environ.items() if not name.startswith("PITASKS_")}
-        environment |= {"PITASKS_URL": self.proxy.url, **machine(name, self.folder)}
-        return Member(name, command, environment, self.folder)
+        return environment | {"PITASKS_URL": self.proxy.url, "PITASKS_FLEET_KEY": "chaos", **machine(name, self.folder)}
 
     def _kill_everything(self):
         for member in (*self.clients, *self.workers):
@@ -121,6 +124,7 @@ class Run:
     def _gather(self):
         self._loss, broker = 0, self.server.broker
         evidence = Evidence.gather(self.folder, broker, self.total)
+        evidence.crossings = self._crossings
         # A worker that has just come back needs a moment to clear up after its forerunner.
         with contextlib.suppress(Stalled):
             self._until(lambda: len(self._enrolled()) == WORKERS and not processes_left(self.folder), patience=15)
@@ -146,7 +150,8 @@ class Run:
 
     def _progress(self):
         """Launches, near enough: a map's items have numbers too."""
-        return int(self.server.call("GET", keys.SEQUENCE) or 0) - len(lines(self.folder / "item-runs"))
+        launches = int(self.server.call("GET", keys.SEQUENCE) or 0)
+        return launches - len(lines(self.folder / "item-runs")) - len(self._crossings)
 
     def _until(self, condition, patience=_STALL_SECONDS):
         """Keeps everyone running meanwhile. Patience runs out only while no task starts."""
@@ -251,6 +256,12 @@ class Run:
         self._until(lambda: self.proxy.replies_lost >= enough)
         self._loss = _LOSS
 
+    def cut_link(self, chance):
+        """a machine's link cut, during a long task, a short one and a transfer"""
+        self._loss = 0  # A watcher that loses a reply starts its count again.
+        self._crossings += cuts.cut_link(self.server, self.folder, self._environment, LEASE, chance, self._until)
+        self._loss = _LOSS
+
 
 FAULTS = [
     Run.kill_loop,
@@ -261,4 +272,5 @@ FAULTS = [
     Run.kill_owner,
     Run.kill_redis,
     Run.lose_replies,
+    Run.cut_link,
 ]

@@ -13,7 +13,7 @@ from tests.chaos.run import Run
 @pytest.fixture(scope="module")
 def real(tmp_path_factory):
     with Run(tmp_path_factory.mktemp("chaos"), seed=1, total=40) as run:
-        return run.play([])
+        return run.play([Run.cut_link])
 
 
 def broken(evidence):
@@ -48,6 +48,7 @@ SPOILS = [
     ("no retry missing, extra or misreported", lambda it: it.attempts.append((tried_again(it).id, 4))),
     ("no retry missing, extra or misreported", lambda it: tried_again(it).attempts.pop()),
     ("no retry missing, extra or misreported", lambda it: setattr(tried_again(it), "output", "1\n")),
+    ("no task or transfer harmed by a cut link", lambda it: it.crossings.append(it.crossings[1]._replace(seen=()))),
     ("no result placed twice", lambda it: it.placed.append(it.placed[0])),
     ("no result placed in the wrong session", lambda it: it.placed[0].update(session="another")),
     ("no result placed in the wrong session", lambda it: it.placed[0].update(incarnation="a later one")),

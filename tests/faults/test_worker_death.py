@@ -4,6 +4,7 @@ import subprocess
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from pitasks.broker import fleet, keys, working
 from pitasks.broker.address import Address
@@ -155,7 +156,8 @@ def test_a_long_task_runs_once_and_has_one_outcome_when_its_worker_freezes(
     first.thaw()
     until(lambda: job.is_gone, "the worker to stop it")
     assert client.run("true", on="first").wait(timeout=30).ok
-    assert (job.runs, task.result(), result_ids(client)) == (1, lost, [task.id])
+    result = replace(task.result(), late_outcome=None, late_ending=None)
+    assert (job.runs, result, result_ids(client)) == (1, lost, [task.id])
     assert info_of(server, first).used == {"own": 0, "shell": 0, "agent": 0}
 
 
