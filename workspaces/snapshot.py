@@ -24,7 +24,7 @@ class Snapshot(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
     layout: str | None = None  # another; see layout.py
     head: str | None = None
     store: bytes = b""  # the folder that has the trees on the launcher's machine
-    skipped: tuple[bytes, ...] = ()  # the first of the ignored paths
+    skipped: tuple[bytes, ...] = ()  # the first of the ignored paths that a task might miss
     parcel: Parcel | None = None
     fresh: bool = False
     exact: bool = False  # `files` holds the bytes on disk. In format 1 it held what git converts them to

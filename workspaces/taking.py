@@ -20,6 +20,7 @@ from pitasks.workspaces.loose import LooseObjects
 from pitasks.workspaces.objects import ObjectStore
 from pitasks.workspaces.project import Project, has_repository, tidy_projects
 from pitasks.workspaces.repositories import Reading, UsersRepository
+from pitasks.workspaces.setup.left_behind import might_matter
 from pitasks.workspaces.snapshot import Snapshot
 
 _MOST_SKIPPED = 50
@@ -152,7 +153,7 @@ class _Taking:
             layout=memory.snapshot.layout if memory.snapshot and is_same else layout.store(written),
             head=layout.repositories[b""].head if b"" in layout.repositories else None,
             store=bytes(self._store.path.parent),
-            skipped=tuple(islice(skipped, _MOST_SKIPPED)),
+            skipped=tuple(islice(filter(might_matter, skipped), _MOST_SKIPPED)),
             exact=True,
         )
 

@@ -160,7 +160,10 @@ def test_what_only_the_launchers_system_needs_is_not_asked_of_another(tmp_path):
 
 def test_a_launch_reads_nothing_of_a_virtualenv_that_has_not_changed(repo, monkeypatch):
     make_virtualenv(repo / ".venv", {f"package{number}": ([], None) for number in range(50)})
+    make_virtualenv(repo / "backend", {})
+    (repo / "backend/app.py").touch()
     first = finding.find(Project.around(repo), b"", travels=True)
+    assert first.leave_out == ["/.venv"]
     looked_at, stat = [], os.stat
     with monkeypatch.context() as patch:
         patch.setattr(os, "stat", lambda path, **how: looked_at.append(path) or stat(path, **how))

@@ -42,6 +42,7 @@ def test_setup_runs_once_it_is_trusted_and_again_when_its_inputs_change(repo, se
     assert (result.state, result.output, result.note) == ("completed", "one\nkiwi\n", "workspace: no files changed")
     assert first.logs().endswith("[set-up] ready\none\nkiwi\n")
     assert run().output == "one\nkiwi\n"
+    assert run("false").note == "workspace: no files changed"  # What it excludes is not said to be lacking.
     (repo / "a.txt").write_text("uno\n")
     assert run().output == "uno\nkiwi\nkiwi\n"
     assert run('echo $FRUIT ${PLACE#"$PWD"}', env={"FRUIT": "fig"}).output == "fig /$FRUITLESS\n"

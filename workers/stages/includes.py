@@ -11,28 +11,28 @@ from pitasks.workers.run_context import RunContext, stage
 from pitasks.workspaces import CHUNK
 from pitasks.workspaces.git import some_paths
 from pitasks.workspaces.setup import includes, left_behind
-from pitasks.workspaces.setup.plan import Includes, Setup
+from pitasks.workspaces.setup.plan import Setup
 
 
-def _includes(run: RunContext) -> Includes | None:
-    return read_spec(run.spec.setup, Setup).includes if run.spec.setup else None
+def _setup(run: RunContext) -> Setup:
+    return read_spec(run.spec.setup, Setup) if run.spec.setup else Setup()
 
 
-@stage(when=lambda run: run.spec.setup and _includes(run) and not run.is_on_launchers_machine)
+@stage(when=lambda run: run.spec.setup and _setup(run).includes and not run.is_on_launchers_machine)
 async def fetch_includes(run: RunContext) -> AsyncIterator[None]:
     """Before the copy is made, which releases all that was sent for the task."""
     from pitasks.workspaces.setup import carrying  # It brings a library that most workers never need.
 
-    included = _includes(run)
+    included = _setup(run).includes
     assert included
     with SpooledTemporaryFile(CHUNK) as run.included:
         await asyncio.to_thread(carrying.receive, run.worker.broker, included, run.included)
         yield
 
 
-@stage(when=lambda run: run.spec.setup and _includes(run))
+@stage(when=lambda run: run.spec.setup and _setup(run).includes)
 async def lay_includes(run: RunContext) -> AsyncIterator[None]:
-    included, root = _includes(run), run.copy.path
+    included, root = _setup(run).includes, run.copy.path
     assert included
     run.copy.remove_afterwards(includes.names_of(included))
     try:
@@ -52,5 +52,5 @@ async def note_left_behind(run: RunContext) -> AsyncIterator[None]:
     if not (ignored := run.copy.record.snapshot.skipped) or run.stopped or not run.child.has_started:
         return
     is_doubtful = run.child.status or left_behind.has_skipped_something(run.log.excerpt()[0])
-    if is_doubtful and (missing := left_behind.missing(ignored, run.copy.path)):
+    if is_doubtful and (missing := left_behind.missing(ignored, run.copy.path, _setup(run).settings.exclude)):
         run.notes.append(f"its copy lacks the ignored {some_paths(missing)}, which <<option:include>> brings")

@@ -82,7 +82,7 @@ class _SetUp:
         """Returns how it differs from the launcher's, or None if it was not made."""
         self._stamps.forget(installation)
         permit = self._setup.permit(installation.step)
-        problem = f"it was not allowed: {permit.refusal}" if permit.refusal else "it has no way to make one"
+        problem = f"it was not allowed: {permit.refusal}"
         for recipe in () if permit.refusal else installation.recipes:
             await asyncio.to_thread(laying.clear, self._root, installation)
             if self._run.stopped:
@@ -91,13 +91,15 @@ class _SetUp:
                 ended = await self._follow(recipe, installation, permit)
             if ended is None:
                 return None
-            if ended.status == 0:
+            is_begun = (self._root / installation.marker).exists()  # Another version of a tool may make something else.
+            if ended.status == 0 and is_begun:
                 caveats = _caveats(installation, self._root, left_out)
                 self._stamps.record(installation, caveats)
                 return caveats
             if ended.status != _NOT_FOUND or recipe == installation.recipes[0]:
-                problem = f"its set-up failed: {_cause(ended)}"
-            if (self._root / installation.marker).exists():
+                cause = _cause(ended) if ended.status else f"it made no {installation.marker}"
+                problem = f"its set-up failed: {cause}"
+            if is_begun:
                 break
         await asyncio.to_thread(laying.clear, self._root, installation)
         self._run.notes.append(note := f"it ran with no {installation.folder}, as {one_line(problem, 300)}")

@@ -42,7 +42,7 @@ def find(project: Project, active: bytes, *, travels: bool) -> Found:
     on_the_way = list(filter(str.isprintable, ("/".join(parts[:depth]) for depth in range(len(parts) + 1))))
     chain = [_list(root, path) for path in on_the_way]
     below = [path for folder in chain for path in folder.subfolders if path not in on_the_way]
-    virtualenvs = [path for path in below if python.is_virtualenv(f"{root}/{path}")]
+    virtualenvs = [path for path in below if _is_only_a_virtualenv(f"{root}/{path}")]
     below = [path for path in below if not (path in virtualenvs or os.path.basename(path) == node.FOLDER)]
     virtualenvs += [f"{path}/.venv" for path in below if python.is_virtualenv(f"{root}/{path}/.venv")]
     python_projects = [folder for folder in chain if folder.names & _PYTHON_PROJECT]
@@ -61,15 +61,14 @@ def find(project: Project, active: bytes, *, travels: bool) -> Found:
         if one
     ]
     installations.sort(key=lambda one: one.folder.count("/"))
-    patterns = [_exactly(path) for path in {*virtualenvs, *(one.folder for one in installations)}]
-    # A package of a workspace has a node_modules of its own.
-    patterns += [f"{_exactly(one.project)}/**/{node.FOLDER}" for one in installations if _may_nest(project, one)]
-    return Found(installations, sorted(patterns), bool(python_projects or described))
+    markers = [one.marker for one in installations if not one.marker.startswith(f"{one.folder}/")]
+    made = {*virtualenvs, *(one.folder for one in installations), *markers}
+    return Found(installations, sorted(map(_exactly, made)), bool(python_projects or described))
 
 
-def _may_nest(project: Project, installation: Installation) -> bool:
-    """In a repository those are the business of .gitignore, since some are tracked, as fixtures."""
-    return installation.kind == "node" and not project.is_repository
+def _is_only_a_virtualenv(path: str) -> bool:
+    """After `python -m venv .`, a folder of the project's own files is one too, and must still be copied."""
+    return python.is_virtualenv(path) and not any(name.endswith((".py", ".toml")) for name in os.listdir(path))
 
 
 def _list(root: Path, path: str) -> _Folder:
@@ -137,4 +136,4 @@ def _is_same(path: Path, other: bytes) -> bool:
 
 def _exactly(path: str) -> str:
     """As a gitignore pattern."""
-    return re.sub(r"[\\*?\[ ]", r"\\\g<0>", f"/{path}") if path else ""
+    return re.sub(r"[\\*?\[ ]", r"\\\g<0>", f"/{path}")

@@ -19,9 +19,11 @@ def has_skipped_something(output: str) -> bool:
     return bool(_SIGNS_OF_SKIPPING.search(output))
 
 
-def missing(ignored: Iterable[bytes], root: Path) -> list[str]:
-    """Those of the launcher's ignored paths that might matter, and that the task has not made for itself."""
-    paths = map(os.fsdecode, ignored)
-    return [
-        path for path in paths if not _MADE_BY_TOOLS.fullmatch(Path(path).name) and not os.path.lexists(root / path)
-    ]
+def might_matter(path: bytes) -> bool:
+    return not _MADE_BY_TOOLS.fullmatch(os.fsdecode(os.path.basename(path.rstrip(b"/"))))
+
+
+def missing(ignored: Iterable[bytes], root: Path, excluded: Iterable[str]) -> list[str]:
+    """Those of the launcher's ignored paths that the task has not made for itself, nor the project left out."""
+    paths = (path for path in map(os.fsdecode, ignored) if not os.path.lexists(root / path))
+    return [path for path in paths if not any(Path(path).match(pattern.strip("/")) for pattern in excluded)]
