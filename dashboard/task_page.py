@@ -21,13 +21,14 @@ def task_page(broker: Broker, task_id: str, seen: int | None) -> dict[str, Any]:
     details = tasks.look_at(broker, task_id)
     result, state, about = details
     size = sum(logs.sizes(details).values())
+    is_mapping = state.map and state.map.started_at
     return {
         "now": broker.run(SERVER_TIME),
         "task": task_row(result, state),
         "user": state.user,
         "command": clean(about.command),
         "cwd": clean(about.cwd),
-        "headline": headline(result) if result.outcome else _why_it_waits(broker, details),
+        "headline": headline(result) if result.outcome or is_mapping else _why_it_waits(broker, details),
         "stopping": bool(state.stop and not result.outcome),
         "answer": own_output(result) if result.kind == "subagent" and result.outcome else None,
         "usage": result.usage,

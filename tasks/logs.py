@@ -91,9 +91,11 @@ def chunks(
     stop: Event | None = None,
     attempt: int | None = None,
     piped_by: Waiting | None = None,
+    labelled: bool = False,
 ) -> Iterator[Chunk]:
     """The whole log and, with `follow`, the rest as it comes. A map's is that of each item, whole, as it ends.
 
+    With `labelled`, a line with its number comes before each item's.
     Unless an `attempt` is given, it is the latest one's or, with `follow`, each one's in turn.
     The launcher of a `piped` task gives its wait, in a mode that follows, and then misses nothing.
     """
@@ -106,7 +108,9 @@ def chunks(
     details = next(piped_by.looks(task_id)) if piped_by else tasks.look_at(broker, task_id)
     if details.state.map:
         for _map, ended in items.rounds(broker, details, items.outputs, goes_on):
-            for _, output in ended:
+            for item, output in ended:
+                if labelled:
+                    yield Chunk("out", b"\n[item %d]\n" % item)
                 yield from item_chunks(broker, output, is_patient=follow)
         return
     latest = max(1, len(details.state.earlier or ()) + bool(details.state.attempt))

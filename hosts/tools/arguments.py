@@ -37,7 +37,7 @@ def _with_options(table: dict[str, Option], explained: Container[str] = ()) -> C
 @_with_options(FOR_COMMANDS)
 class RunCommand(Arguments):
     command: str | None = None
-    items: Annotated[list[str | int], Meta(description="Run per item, as {}")] = []
+    items: Annotated[list[str], Meta(description="Run per item, as {}")] = []
     shards: Annotated[int, Meta(description="Run for {} = 1..{total}")] = 0
     jobs: int = 0
     max_fails: int = 0
@@ -129,6 +129,8 @@ def parse(given: object, kind: type[T]) -> T:
     for name in ("ids", "after", "include"):
         if isinstance(values.get(name), str):
             values[name] = [values[name]] if values[name] else []
+    if isinstance(values.get("items"), list):
+        values["items"] = [str(item) if isinstance(item, int | float) else item for item in values["items"]]
     if values.get("permissions") == "full":
         raise BadInput("only the user can give a subagent full permissions; ask for read or edit")
     try:

@@ -31,7 +31,8 @@ def with_screen(call: Call, details: tasks.Details, heading: str, *, settled: bo
 
 
 def _page_of(task: Task, given: arguments.Logs, state: str) -> str:
-    found = lines.numbered(logs.as_text(task.chunks()), given.start or 1)
+    chunks = logs.chunks(task.session.broker, task.id, labelled=True)
+    found = lines.numbered(logs.as_text(chunks), given.start or 1)
     if given.grep:
         found = lines.matching(found, compile_pattern(given.grep, "grep").search, given.context)
         found = ((number, f"{number}: {text}") for number, text in found)

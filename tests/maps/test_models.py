@@ -43,6 +43,7 @@ def test_each_items_command_is_judged_and_one_question_covers_them_all(use, sess
 def test_a_rerun_meets_todays_rules_and_sandbox(use, session, tmp_path):
     first = id_in(use(Rules(), confirmed=True, command="echo {}; test {} != kiwi", items=["lime", "kiwi"]))
     assert "\nkiwi\n" in use(Rules(), "bg_logs", id=f"{first}.2")
+    assert "\n[item 2]\nkiwi\n" in use(Rules(), "bg_logs", id=first)
     assert "nobody is here to confirm" in use(Rules(), rerun=first)
     assert "0 of 1 item completed" in use(Rules(), rerun=first, failed=True)
 
