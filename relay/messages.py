@@ -118,6 +118,8 @@ def result_text(result: Result, reader: Reader | None = None) -> str:
 
 def shown_output(result: Result, reader: Reader) -> str:
     """All of the output or, if that is long, its highlights. Each gap says how its lines are read."""
+    if result.item_count and reader == "tools":
+        return f"{own_output(result)}[bg_logs has the items' output: id={result.id}, or id={result.id}.N for one]"
     rows, expected, result = [], 1, as_it_really_ended(result) or result
     for number, text in result.highlights or ():
         if number > expected:

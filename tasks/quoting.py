@@ -27,6 +27,8 @@ _SCRIPT_FLAG = re.compile(r"-[a-zA-Z]*c[a-zA-Z]*|--command")
 _READS_AGAIN = re.compile(r"(.*/)?(eval|let|trap|ssh|watch|parallel|fish|t?csh)")
 _UNSURE = {"arithmetic_expansion", "expansion", "subscript", "array", "heredoc_body", "brace_expression", "ERROR"}
 _PLAIN_WORD = re.compile(rf" [\w=:,./{_HOLE}-]+([ \n;|&)]|\Z)")
+_RANGE = re.compile(rf"\{{[\w{_HOLE}-]+\.\.[\w.{_HOLE}-]+\}}")
+_USERS_SHELL = re.compile(r'"?\$\{?(SHELL|BASH)\}?"?')
 _ARITHMETIC_TEST = re.compile(r"\[\[.*\s-(eq|ne|lt|le|gt|ge|v)\s", re.DOTALL)
 _INTEGER_VARIABLE = re.compile(r"\w+\s+-\w*[in]")
 
@@ -67,7 +69,8 @@ def _layers(text: str, at: int, leaf: Node) -> Layers:
     inner = _inner_layers(text, at, around)
     if inner is None:
         return None
-    if any(_is_unsure(node, text, at) for node in around):
+    is_in_range = leaf.type == "word" and any(found.start() < at < found.end() for found in _RANGE.finditer(text))
+    if is_in_range or any(_is_unsure(node, text, at) for node in around):
         return [*inner, "plain"]
     if leaf.type == "raw_string":
         return [*inner, "single"]
@@ -123,6 +126,8 @@ def _inner_layers(text: str, at: int, around: list[Node]) -> Layers:
 def _value(node: Node, text: str) -> str:
     """A word as its program gets it, with `_` for what can't be known."""
     source = text[node.start_byte : node.end_byte]
+    if _USERS_SHELL.fullmatch(source):
+        return "sh"
     if node.type in ("concatenation", "command_name"):
         return "".join(_value(part, text) for part in node.children)
     if node.type == "raw_string":
