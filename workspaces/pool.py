@@ -57,7 +57,12 @@ def size(folder: Path, *, again: bool = False) -> int:
 
 
 def budget() -> int:
-    return int(settings.config().warm_copies_gib * 2**30)
+    """In bytes. On a small or crowded disk, the copies leave as much free as they take."""
+    chosen, found = int(settings.config().warm_copies_gib * 2**30), folders()
+    with suppress(IndexError, FileNotFoundError):
+        disk = os.statvfs(found[0].parent)
+        return min(chosen, (disk.f_bavail * disk.f_frsize + sum(map(size, found))) // 2)
+    return chosen
 
 
 def surplus() -> list[Path]:
@@ -66,8 +71,10 @@ def surplus() -> list[Path]:
     for folder in folders():
         counts[key := folder.name[:KEY_LENGTH]] += 1
         is_old = time.time() - last_used(folder) > (_SPARE_SECONDS if counts[key] > _KEPT_OF_EACH else KEPT_FOR)
-        if is_old or (left := left - size(folder)) < 0:
+        if is_old or size(folder) > left:
             dropped.append(folder)
+        else:
+            left -= size(folder)
     return dropped
 
 

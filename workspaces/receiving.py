@@ -61,7 +61,7 @@ def enter(broker: Broker, worker: str, task: TaskState, spec: Spec, stopped: Cal
     snapshot = read_spec(spec.workspace, Snapshot)
     # A daemon would go on working in a copy that another task had taken.
     key = None if snapshot.fresh or spec.keep_daemons else pool.key_of(spec.machine, snapshot.root, spec.sandboxes)
-    copy = None
+    copy = at_origin = None
     try:
         _give_up_earlier_attempt(task.id, stopped)
         at_origin = _objects_at_origin(snapshot) if spec.machine == this_machine().id else None
@@ -76,7 +76,7 @@ def enter(broker: Broker, worker: str, task: TaskState, spec: Spec, stopped: Cal
         with suppress(OSError):
             if copy:
                 copy.drop()
-            if isinstance(error, GitError):  # If the store is damaged, a new launch sends everything.
+            if isinstance(error, GitError) and not at_origin:  # If the store is damaged, the next launch sends all.
                 (local := local_stores()[snapshot.object_format]).forget(local.used())
         raise PitasksError(f"can't make its workspace: {error}") from None
     if key and not copy.is_warm:

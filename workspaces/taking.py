@@ -1,6 +1,7 @@
 """Takes a project's snapshot. It writes nothing in the project, and runs no git unless git's own files have changed."""
 
 import os
+import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
 from itertools import islice
@@ -9,6 +10,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from pitasks.machine import settings
 from pitasks.machine.files import read_or_empty, write_atomically
 from pitasks.records.errors import PitasksError
 from pitasks.workspaces import objects
@@ -40,8 +42,9 @@ def take(folder: Path, *, travels: bool, leave_out: Sequence[str] = ()) -> Snaps
 
     `leave_out` has gitignore patterns, which hold for tracked files too.
     """
-    project, patterns = Project.around(folder), os.fsencode("\n".join(leave_out))
+    project = Project.around(folder)
     project.check()
+    patterns = _with_own_files(project, leave_out)
     try:
         taken = _Taking(project, _recall(project), patterns).take(travels, trusts_git=True)
         # `git gc` has dropped an object that was to be borrowed.
@@ -57,7 +60,15 @@ def take(folder: Path, *, travels: bool, leave_out: Sequence[str] = ()) -> Snaps
 def exposed(project: Project, leave_out: Sequence[str], is_hidden: Callable[[str], bool]) -> list[str]:
     """The hidden paths that a snapshot would put into git. What is staged as it stands is there already."""
     project.check()
-    return _Taking(project, _recall(project), os.fsencode("\n".join(leave_out))).exposed(is_hidden)
+    return _Taking(project, _recall(project), _with_own_files(project, leave_out)).exposed(is_hidden)
+
+
+def _with_own_files(project: Project, patterns: Sequence[str]) -> bytes:
+    """The state folder may be inside the project. It has keys, and the snapshots themselves."""
+    state = settings.state_dir().resolve()
+    if project.root in state.parents:
+        patterns = [*patterns, "/" + re.sub(r"([^\w/])", r"\\\1", str(state.relative_to(project.root)))]
+    return os.fsencode("\n".join(patterns))
 
 
 def _recall(project: Project) -> _Memory:

@@ -127,6 +127,12 @@ def test_the_home_folder_is_not_taken_for_a_project(tmp_path, monkeypatch):
         taking.take(tmp_path, travels=False)
 
 
+def test_a_state_folder_inside_the_project_is_left_out(repo, copy_of, monkeypatch):
+    monkeypatch.setenv("PITASKS_HOME", str(repo / "state.d"))
+    copy_of(repo).remove()
+    assert set(contents(copy_of(repo).path)) == {"a.txt", "b.txt"}
+
+
 def test_modes_are_the_disks_whatever_git_records(repo, copy_of):
     sh(repo, "git config core.fileMode false; echo s > script; chmod 755 script a.txt; chmod 600 b.txt")
     sh(repo, "mkdir -m 700 keys; echo k > keys/k; chmod 400 keys/k")

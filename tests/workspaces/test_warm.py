@@ -11,6 +11,7 @@ import pytest
 from pitasks.workspaces import looking_ahead, pool, receiving
 from pitasks.workspaces.checkout import Checkout
 from pitasks.workspaces.copies import Copy
+from pitasks.workspaces.project import Project
 from tests.parts import pitasks, until
 from tests.workspaces.repos import contents, make_repository, scramble, sh
 
@@ -153,7 +154,8 @@ def run(session, command, repo, on="pool", **options):
     return result
 
 
-def test_make_rebuilds_one_object_and_fresh_rebuilds_all(launcher, machine, tmp_path):
+def test_make_rebuilds_one_object_and_fresh_rebuilds_all(launcher, machine, tmp_path, monkeypatch):
+    monkeypatch.setattr(Project, "is_large", True)  # so that the worker looks ahead
     rules = "printf 'all: a.o b.o c.o\\n%%.o: %%.c\\n\\t@echo $@; cp $< $@\\n' > Makefile"
     repo = make_repository(tmp_path / "c", f"touch a.c b.c c.c; printf '*.o\\n__pycache__\\n' > .gitignore; {rules}")
     machine("big")
