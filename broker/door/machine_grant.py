@@ -16,7 +16,7 @@ from pitasks.broker.door.launches import make_anew
 from pitasks.broker.door.machine_scope import Scope
 from pitasks.broker.fleet import WorkerPlan
 from pitasks.broker.private.added import AddedMachine
-from pitasks.broker.requests import Declared, command
+from pitasks.broker.requests import DECLARED, Declared, command, commands
 from pitasks.broker.scripts import Command
 from pitasks.broker.sessions import Profile
 from pitasks.broker.stored import Spec, TaskState
@@ -82,6 +82,13 @@ class MachineGrant(Grant):
 
     def _narrow_share_pack(self, arguments: Arguments, wire: Wire) -> None:
         raise Refused(self.summary)  # What it launches stays there, and this would let it name any pack as its own.
+
+    def _narrow_find_named(self, arguments: Arguments, wire: Wire) -> None:
+        """A name that leads to another's task leads nowhere."""
+        words = (word for given in arguments.values() for word in given)
+        [[found, _]] = wire.run(commands(tuple[list[bytes | None]], (DECLARED["find_named"].script, *words)))
+        if found and not self._scope.has_task(found, wire):
+            arguments["session"] = [b""]
 
     def _narrow_stop(self, arguments: Arguments, wire: Wire) -> None:
         arguments["only_of"] = [b""]  # Its account has another name than the user's.

@@ -158,6 +158,8 @@ def test_it_cannot_read_or_touch_another_task(stranger, door, session):
     assert [record.id for record in door.run(tasks.service_list(session.id))] == [own.id]
     assert [record.id for record in tasks.history(door, session.id)] == [own.id]
     assert tasks.scan_members(door, keys.HISTORY + session.id, "*") == {own.id}
+    for name, found in (("echo private; cat", None), ("true", own.id)):
+        assert door.run(tasks._find_named(session=session.id, name=name, before="+inf"))[0] == found
     ask = lambda *words: lambda: door.run(command(object, *words))  # noqa: E731
     for attempt in (
         ask("XRANGE", f"{keys.LOG}{other.id}:out:head", "-", "+"),
