@@ -19,13 +19,14 @@ from pitasks.broker.connection import Broker
 from pitasks.broker.stored import Spec
 from pitasks.broker.streams import StreamBroken, open_stream
 from pitasks.machine.identity import this_machine
-from pitasks.records import limits
 from pitasks.records.errors import BadInput, BrokerDown, PitasksError, Refused
 from pitasks.tasks.splicing import reset_on_close, splice
 
 _LOOK_SECONDS = 0.25
 # The forwarder of a task that has just ended, such as one that is being restarted, may not have let go yet.
 _BUSY_PORT_SECONDS = 1.0
+# For a broker on this machine, which may have been shut down for good.
+_NO_BROKER_SECONDS = 30
 
 
 class Ports(NamedTuple):
@@ -148,7 +149,7 @@ def _looks(broker: Broker, task_id: str) -> Iterator[tasks.Details]:
                 return
             yield details
         except BrokerDown:
-            if broker.address.path and time.monotonic() - seen_at > limits.STREAM_PATIENCE_SECONDS:
+            if broker.address.path and time.monotonic() - seen_at > _NO_BROKER_SECONDS:
                 raise
         time.sleep(_LOOK_SECONDS)
 

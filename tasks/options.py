@@ -56,7 +56,7 @@ VALUE_TYPES: dict[object, ValueType] = {
     Input: ValueType(None, (str, bytes), "a str or bytes"),
     Variables: ValueType(dict[str, str], Mapping, "a dict of str"),
     Patterns: ValueType(list[str], (str, list, tuple), "a pattern, or a list of them"),
-    Ports: ValueType(list[str], (int, str, list, tuple), "a port, or a list of them"),
+    Ports: ValueType(list[str | int], (int, str, list, tuple), "a port, or a list of them"),
     Permits: ValueType(None, dict, "a dict"),
     TaskIds: ValueType(list[str], object, "tasks, or their ids"),
     Goal | None: ValueType(None, Goal, "a pitasks.Goal"),

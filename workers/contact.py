@@ -22,7 +22,7 @@ _SILENCE_SECONDS = 6.0
 # Well under the minute for which Redis keeps a wake-up.
 _STALL_SECONDS = 30.0
 T = TypeVar("T")
-# Takes the tasks that were claimed, the ids of those that have orders, and any order to drain.
+# Takes the tasks that were claimed, its wake-ups, and any order to drain.
 OnClaim = Callable[[list[Assigned], list[str], DrainOrder | None], None]
 
 

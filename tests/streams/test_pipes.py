@@ -90,6 +90,14 @@ def test_a_reader_that_stops_reading_ends_the_task(far, joined):
     assert the_task(joined).wait(30).state == "killed"
 
 
+def test_input_ends_when_its_writer_is_killed_in_the_middle(far, joined):
+    with started(*FAR, "--stdin", "--", "head -c 1000000 | wc -c; cat; echo end", stdin=subprocess.PIPE) as process:
+        process.stdin.write("x" * 1_000_000)
+        process.stdin.flush()
+        assert process.stdout.readline().strip() == "1000000"
+    assert the_task(joined).wait(30).output.split() == ["1000000", "end"]
+
+
 def test_a_sandboxed_task_pipes_through_its_door(worker, joined, tmp_path):
     line = f"head -c 70000000 /dev/zero | {BIN}/pitasks run --wait --stdin -- cat | wc -c"
     result = joined.run(line, sandbox="workspace", network=False, cwd=tmp_path).wait(60)

@@ -11,6 +11,8 @@ import pytest
 from pitasks.hosts.rules import HostRules, Ruling
 from pitasks.hosts.tools.calls import Call, NeedsConfirmation
 from pitasks.hosts.tools.table import call_tool
+from pitasks.policy.sandbox import seatbelt
+from pitasks.policy.sandbox.layout import Additions, Layout
 from pitasks.records.errors import BadInput, Refused
 from pitasks.records.keyboard import bytes_of_key
 from pitasks.records.sandbox import Sandbox
@@ -127,6 +129,14 @@ def test_wait_at_a_terminal_attaches_and_elsewhere_passes_the_output_on(worker):
     with terminal("run", "--wait", "--tty", "--", "echo quick") as person:
         assert person.finish() == 0 and person.text.count("quick") == 1
     assert ok("run", "--wait", "--tty", "--", "test -t 0 -a -t 1 -a -t 2 && echo yes") == "yes\n"
+
+
+def test_on_macos_a_sandbox_lets_a_task_use_its_own_terminal_only():
+    sandbox = Sandbox(writable=())
+    text, parameters = seatbelt.profile(sandbox, layout := Layout(sandbox, Additions()), "/dev/ttys007")
+    [name] = [name for name, path in parameters.items() if path == "/dev/ttys007"]
+    assert f'file-ioctl (literal "/dev/tty") (literal (param "{name}"))' in text
+    assert '"/dev/tty"' not in seatbelt.profile(sandbox, layout)[0]
 
 
 class Rules(HostRules):

@@ -42,9 +42,9 @@ def test_a_model_drives_a_repl_a_debugger_and_a_full_screen_program(start_worker
 
     python = Driver(pi, model, sys.executable)
     python.sees(">>>")
-    python.sees("42", text="6 * 7")
     python.sees("asleep", text="import time; print('as' + 'leep'); time.sleep(600)")
     python.sees("KeyboardInterrupt", keys=["Ctrl-C"])
+    python.sees("42\n>>>", text="6 * 7")
     python.sees("exit code 0", keys=["Ctrl-D"])
 
     debugger = Driver(pi, model, "gdb -q -nx ./crash")
