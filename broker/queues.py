@@ -25,6 +25,11 @@ class Standing(Struct, frozen=True, rename="camel"):
     ahead: int | None = None
 
     @property
+    def is_held_up(self) -> bool:
+        """False if it is about to start, or only pauses before a retry."""
+        return self.waits_for != _ANY_MOMENT.waits_for and not self.waits_for.startswith("attempt ")
+
+    @property
     def brief(self) -> str:
         return self.waits_for + (f", {self.ahead:,} ahead" if self.ahead is not None else "")
 
@@ -58,7 +63,7 @@ class _Cause(NamedTuple):
     why: str
 
 
-ANY_MOMENT = _Cause("its turn", "a worker should take it at any moment")
+_ANY_MOMENT = _Cause("its turn", "a worker should take it at any moment")
 _SUSPENDED = _Cause("rq resume", "RQ is suspended; run `rq resume` on this broker")
 _AFTER = Standing("--after", "a task that it is to start after has not finished")
 
@@ -99,14 +104,14 @@ def _cause(broker: Broker, lane: _Lane, silent: Collection[str]) -> _Cause:
     if has_no_taker and (why := fleet.why_added_machine_is_away(broker, lane.queue)):
         return _Cause("its machine", why)
     if not lane.obstacles:
-        return ANY_MOMENT if fleet.is_served(broker, lane.queue) else _Cause("a worker", no_worker(lane.queue))
+        return _ANY_MOMENT if fleet.is_served(broker, lane.queue) else _Cause("a worker", no_worker(lane.queue))
     heard = [one for one in lane.obstacles if one.worker not in silent or one.kind in ("draining", "too-small")]
     nearest = min(heard or lane.obstacles, key=lambda one: get_args(_Kind).index(one.kind))
     if len(heard) < len(lane.obstacles) and (not heard or nearest.kind in ("draining", "too-small")):
         return _Cause("a worker", no_sign_of(next(one.worker for one in lane.obstacles if one not in heard)))
     match nearest.kind:
         case "none":
-            return ANY_MOMENT
+            return _ANY_MOMENT
         case "slots":
             return _Cause(
                 "a slot", f"every slot of its queue ({label}) is taken; wait, stop a task, or start another worker"

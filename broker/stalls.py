@@ -60,7 +60,7 @@ class StallWatch:
         waiting = queues.standings(self._broker, [one.state.id for one in found], silent)
         for _, state, _ in found:
             why = None
-            if state.id in waiting and waiting[state.id].waits_for != queues.ANY_MOMENT.waits_for:
+            if state.id in waiting and waiting[state.id].is_held_up:
                 why = waiting[state.id].why
             elif state.phase == "started" and state.worker in silent:
                 why = queues.no_sign_of(state.worker or "")

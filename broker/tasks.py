@@ -100,8 +100,13 @@ def _send_input(*, id: str, request: str, data: bytes) -> None:
 
 @open_to("tasks", id="this_subagent", asker="token")
 @script
-def emit(*, id: str, role: str, message: str, envelope: bytes, asker: str | None = None) -> bool:
-    """Sends a running task's `ready` event, `watch` event or `ping`. False while its last watch event still waits."""
+def emit(
+    *, id: str, role: str, message: str, envelope: bytes, asker: str | None = None, number: int | None = None
+) -> bool:
+    """Sends a running task's `ready` event, `watch` event or `ping`. False while its last watch event still waits.
+
+    With a `number`, nothing is sent once the task is in another attempt.
+    """
 
 
 @open_to("workers")

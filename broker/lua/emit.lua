@@ -11,6 +11,7 @@ end
 
 local task = load(id)
 if not task then return refuse_unknown(id) end
+if number and task.attempt and number ~= (task.attempt.number or 1) then return 1 end
 if role == 'ping' and (task.phase ~= 'started' or task.unlisted) then
   return redis.error_reply('REFUSED nobody is waiting for task ' .. id .. ', so nobody can answer; decide for yourself')
 end

@@ -201,9 +201,10 @@ def test_an_old_attempt_cannot_report_or_write_for_a_new_one(fleet):
     tasks.release_retries(fleet.broker)
     fleet.answer_wake_ups()
     fleet.broker.run(working.append_log("w", task, "out", lambda start, end: [(0, b"old")], 0, 3, 1))
+    fleet.broker.run(tasks.emit(id=task, role="ready", message=f"ready-{task}", envelope=b"{}", number=1))
     fleet.finish(task, "completed", old)
     state = tasks.look_at(fleet.broker, task).state
-    assert (state.phase, state.attempt.number, state.attempt.out_size) == ("started", 2, 0)
+    assert (state.phase, state.attempt.number, state.attempt.out_size, state.ready) == ("started", 2, 0, False)
 
 
 def test_a_queue_takes_500_different_needs_and_no_more(fleet):

@@ -124,7 +124,7 @@ class _Lines:
         state = self._run.state
         self._run.worker.outbox.flush(self._run.log)  # Whoever is told of a line can then read it.
         envelope = events.printed(state, role, lines, has_more=has_more)
-        event = tasks.emit(id=state.id, role=role, message=message_id, envelope=envelope)
+        event = tasks.emit(id=state.id, role=role, message=message_id, envelope=envelope, number=self._run.attempt)
         with contextlib.suppress(BrokerError):
             return await self._run.worker.contact.call(event)
         return False

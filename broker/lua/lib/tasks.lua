@@ -21,17 +21,18 @@ end
 
 local function record_of(task)
   local attempt, null = task.attempt or task.map or {}, cjson.null
-  return encode({
+  local facts = encode({
     id = task.id, kind = task.kind, toolCallId = task.toolCallId, launchedBy = task.launchedBy, name = task.name or '',
     agent = task.agent or null, delivers = task.delivers, triggersRun = task.triggersRun, persistent = task.persistent,
     wakeCapable = task.wakeCapable, user = task.user, queue = task.queue, status = STATUS[task.phase],
     outcome = task.reason and {kind = OUTCOME_KIND[task.reason], reason = task.reason} or null,
-    seq = tonumber(task.seq), host = attempt.host or null, createdAt = tonumber(task.createdAt),
-    startedAt = attempt.startedAt and tonumber(attempt.startedAt) or null,
-    endedAt = task.endedAt and tonumber(task.endedAt) or null, itemCount = task.map and task.map.total,
+    host = attempt.host or null, itemCount = task.map and task.map.total,
     unreachableSince = attempt.unreachableSince and not task.reason and tonumber(attempt.unreachableSince) or nil,
     lateOutcome = task.lateReason and {kind = OUTCOME_KIND[task.lateReason], reason = task.lateReason},
   })
+  -- These are digits already, and cjson is slow to write a number.
+  return string.sub(facts, 1, -2) .. ',"seq":' .. task.seq .. ',"createdAt":' .. task.createdAt
+    .. ',"startedAt":' .. (attempt.startedAt or 'null') .. ',"endedAt":' .. (task.endedAt or 'null') .. '}'
 end
 
 -- A pair of whole values, for `decode_result`. An ending never goes through cjson, which would round its numbers.
