@@ -8,7 +8,7 @@ from msgspec import Struct
 from pitasks.broker import keys
 from pitasks.machine.liveness import Process
 from pitasks.records.errors import Refused
-from pitasks.records.placeholders import Quoting
+from pitasks.records.items import Quoting
 from pitasks.records.results import AttemptResult, Head, Intent
 from pitasks.records.sandbox import Sandbox
 from pitasks.records.states import Origin, Phase, Reason

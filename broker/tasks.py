@@ -10,7 +10,6 @@ import msgspec
 from pitasks.broker import keys
 from pitasks.broker.backlog import catch_up
 from pitasks.broker.connection import Broker
-from pitasks.broker.maps import item_id
 from pitasks.broker.requests import (
     Packed,
     Request,
@@ -214,6 +213,8 @@ def latest_named(broker: Broker, session: str, name: str) -> str | None:
 
 
 def _item(broker: Broker, map_id: str, number: int) -> str:
+    from pitasks.broker.maps import item_id  # Few ids name an item.
+
     its_map, item = states(broker, [map_id, item_id(map_id, number)])
     if item and item.group == map_id:
         return item.id

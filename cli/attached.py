@@ -75,6 +75,16 @@ class StopOnSignal:
                     return
 
 
+# Stays with a task that has been launched with these options, and returns the code to exit with.
+SeeThrough = Callable[[Task, StopOnSignal, Mapping[str, Any], bool], int]
+
+
+def exit_code(result: Result, stopper: StopOnSignal, is_whole: bool) -> int:
+    if stopper.signal and not result.ok:
+        return 128 + stopper.signal
+    return FAILED if not is_whole else result.exit_status if result.outcome else 0
+
+
 def options_to_stay(options: Mapping[str, Any], *, json: bool) -> dict[str, Any]:
     """What `--wait` adds to the options of one shell command."""
     stays_to_the_end = not awaits_readiness(options)
@@ -91,7 +101,9 @@ def is_viewed(options: Mapping[str, Any], json: bool) -> bool:
     return bool(options.get("tty")) and not (json or awaits_readiness(options)) and os.isatty(0) and os.isatty(1)
 
 
-def stay_with(start: Callable[[], Task], options: Mapping[str, Any], *, json: bool) -> int:
+def stay_with(
+    start: Callable[[], Task], options: Mapping[str, Any], *, json: bool, see_through: SeeThrough | None = None
+) -> int:
     """Launches the task, passes its output on, and returns the code to exit with. `options` are the launch's."""
     stdin = bool(options.get("stdin")) and not is_viewed(options, json)
     stopper = StopOnSignal()
@@ -101,7 +113,7 @@ def stay_with(start: Callable[[], Task], options: Mapping[str, Any], *, json: bo
         threading.Thread(target=_forward_stdin, args=[task, stopper, options], daemon=True).start()
     try:
         with explaining_stalls(task.session.broker, [task.id]):
-            return _see_through(task, stopper, options, json)
+            return (see_through or _see_through)(task, stopper, options, json)
     except SystemExit:  # The terminal has closed.
         if stdin:
             with contextlib.suppress(PitasksError):
@@ -138,9 +150,7 @@ def _see_through(task: Task, stopper: StopOnSignal, options: Mapping[str, Any], 
         elif _needs_explaining(result) and stopper.signal != signal.SIGPIPE:
             note(headline(result))
         waiting.close([result])
-    if stopper.signal and not result.ok:
-        return 128 + stopper.signal
-    return FAILED if not is_whole else result.exit_status if result.outcome else 0
+    return exit_code(result, stopper, is_whole)
 
 
 def _pass_output_on(chunks: Iterable[Chunk], stopper: StopOnSignal) -> bool:

@@ -1,9 +1,9 @@
-import os
 from typing import Any, cast
 
 import click
 
 from pitasks.cli import items
+from pitasks.cli.attached import options_to_stay
 from pitasks.cli.joining import join_session
 from pitasks.cli.launching import launch_options
 from pitasks.cli.mapping import launch_map, pace_options
@@ -44,7 +44,7 @@ def command(
         raise click.UsageError("the command is empty; give one, as in: pitasks map --range 1-9 -- 'echo {}'")
     session, work = join_session(), words[0] if len(words) == 1 else words
     given = items.numbers(span) if span is not None else None if shards is not None else items.from_stdin(null=null)
-    options["split"] = wait and not json and not os.path.sameopenfile(1, 2)
+    options["split"] = wait and options_to_stay(options, json=json)["split"]
     # Read before the launch, which takes Ctrl-C for itself.
     prepared = mapped(work, given, shards=shards, jobs=options.pop("jobs"), max_fails=options.pop("max_fails"))
     if not prepared.plan.total:

@@ -10,14 +10,11 @@ from typing import Any, TypeVar
 import click
 
 from pitasks.broker import tasks
-from pitasks.cli.attached import StopOnSignal
-from pitasks.cli.common import FAILED
+from pitasks.cli.attached import StopOnSignal, exit_code, stay_with
 from pitasks.cli.launching import launch, with_notice
 from pitasks.cli.printing import is_terminal, note, print_json
 from pitasks.cli.results import as_placed, progress_bar
-from pitasks.cli.stalls import explaining_stalls
 from pitasks.records.durations import format_duration
-from pitasks.records.errors import PitasksError
 from pitasks.records.items import Tally
 from pitasks.records.results import Result
 from pitasks.relay.messages import headline
@@ -37,33 +34,23 @@ def launch_map(start: Callable[[], Task], options: Mapping[str, Any], *, wait: b
     if wait and (options.get("stdin") or options.get("tty")):
         raise click.UsageError("items can't share our stdin; drop --wait, and send input to each as ID.N")
     if wait:
-        click.get_current_context().exit(_stay_with(lambda: with_notice(start()), json=json))
+        code = stay_with(lambda: with_notice(start()), options, json=json, see_through=_see_through)
+        click.get_current_context().exit(code)
     launch(start, wait=False, json=json)
 
 
-def _stay_with(start: Callable[[], Task], *, json: bool) -> int:
-    """Launches it, passes on each item's output as that item ends, and returns the code to exit with."""
-    stopper = StopOnSignal()
-    task = start()
-    stopper.watch(task)
-    try:
-        with (
-            explaining_stalls(task.session.broker, [task.id]),
-            task.session.waiting_for([task.id], "take-ready") as waiting,
-        ):
-            waiting.reserve()
-            is_whole = json or _pass_output_on(task, stopper)
-            result = as_placed(waiting, next(waiting.results()))
-            if json:
-                print_json(result)
-            if stopper.signal != signal.SIGPIPE:
-                _sum_up(result)
-            waiting.close([result])
-    except PitasksError as error:
-        raise PitasksError(f"lost sight of {task.id}, which was not stopped: {error}") from error
-    if stopper.signal and not result.ok:
-        return 128 + stopper.signal
-    return FAILED if not is_whole else result.exit_status if result.outcome else 0
+def _see_through(task: Task, stopper: StopOnSignal, options: Mapping[str, Any], json: bool) -> int:
+    """Each item's output is passed on as that item ends."""
+    with task.session.waiting_for([task.id], "take-ready") as waiting:
+        waiting.reserve()
+        is_whole = json or _pass_output_on(task, stopper)
+        result = as_placed(waiting, next(waiting.results()))
+        if json:
+            print_json(result)
+        if stopper.signal != signal.SIGPIPE:
+            _sum_up(result)
+        waiting.close([result])
+    return exit_code(result, stopper, is_whole)
 
 
 def _pass_output_on(task: Task, stopper: StopOnSignal) -> bool:

@@ -20,7 +20,6 @@ from pitasks.records.errors import BrokerDown
 from pitasks.records.items import Tally
 from pitasks.records.results import Kind, Record, as_json
 from pitasks.records.states import OutcomeKind, Reason
-from pitasks.tasks import items
 
 if TYPE_CHECKING:
     from pitasks.broker.queues import Standing
@@ -77,6 +76,8 @@ def command(
 
     def read() -> list[Listed]:
         if map_id:
+            from pitasks.tasks import items  # Most lists have no use for it.
+
             return [Listed(item) for item in items.in_order(session.broker, session.task(map_id).id) if is_wanted(item)]
         if all_sessions:
             rows = _everyones(session.broker, whole_history)

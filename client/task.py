@@ -13,7 +13,7 @@ from pitasks.records.results import Record, Result
 from pitasks.relay.both_ways import Stream, threaded
 from pitasks.relay.mailbox import Mailbox
 from pitasks.relay.waiting import Mode, Waiting
-from pitasks.tasks import items, launch, logs, silence
+from pitasks.tasks import launch, logs, silence
 from pitasks.tasks.logs import Chunk
 from pitasks.tasks.options import FOR_SUBAGENTS, AgentOptions, RunOptions
 
@@ -220,10 +220,13 @@ class Map(Task):
 
     def results(self) -> list[Result]:
         """Each item's result so far, in the order of the items. A result's `name` is its item. This only looks."""
+        from pitasks.tasks import items  # At the top, it would slow every command.
+
         return list(items.in_order(self.session.broker, self.id))
 
     def as_completed(self) -> Stream[Result]:
         """Each item's result as it ends, until the map has. `async for` works too. This only looks."""
+        from pitasks.tasks import items
 
         def results(stop: threading.Event) -> Iterator[Result]:
             broker, details = self.session.broker, tasks.look_at(self.session.broker, self.id)

@@ -2,6 +2,7 @@
 
 import re
 import signal
+from typing import Literal
 
 from msgspec import Struct
 
@@ -9,7 +10,8 @@ from pitasks.records import limits
 from pitasks.records.states import Reason
 from pitasks.records.text import one_line, plural
 
-_SPELT = re.compile(rb"\\x([0-9a-f]{2})")
+# How one shell is kept from reading an item as code: see tasks/quoting.py for where each applies.
+Quoting = Literal["word", "bare", "single", "double", "after-name", "plain"]
 
 
 def spelt(raw: bytes) -> str:
@@ -18,7 +20,7 @@ def spelt(raw: bytes) -> str:
 
 
 def unspelt(text: str) -> bytes:
-    return _SPELT.sub(lambda found: bytes.fromhex(found[1].decode()), text.encode())
+    return re.sub(rb"\\x([0-9a-f]{2})", lambda found: bytes.fromhex(found[1].decode()), text.encode())
 
 
 class Failure(Struct, kw_only=True, rename="camel"):

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
-# How one shell is kept from reading an item as code: see tasks/quoting.py for where each applies.
-Quoting = Literal["word", "bare", "single", "double", "after-name", "plain"]
+from pitasks.records.items import Quoting
+
 # For each `{}` in turn, the quoting for each shell that reads it, innermost first. None leaves it as `{}`.
 Quotings: TypeAlias = Sequence[Sequence[Quoting] | None]
 

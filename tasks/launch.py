@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import msgspec
 
-from pitasks.broker import maps, tasks
+from pitasks.broker import tasks
 from pitasks.broker.connection import Broker
 from pitasks.broker.fleet import queue_name
 from pitasks.broker.requests import pair
@@ -25,8 +25,7 @@ from pitasks.policy.sandbox.wording import describe
 from pitasks.records import limits
 from pitasks.records.durations import parse_duration
 from pitasks.records.errors import BadInput, PitasksError, Refused, UnknownTask
-from pitasks.records.items import spelt
-from pitasks.records.placeholders import Quoting
+from pitasks.records.items import Quoting, spelt
 from pitasks.records.results import Head, LaunchedBy, Record
 from pitasks.records.sandbox import Sandbox
 from pitasks.records.setup import SetupRequest
@@ -275,6 +274,8 @@ def submit(
             after=list(dict.fromkeys(after)),
         )
         if launch.map:
+            from pitasks.broker import maps  # Most launches have no use for it.
+
             return broker.run(pair(maps.storing_items(task_id, launch.items), request))[1]
         return broker.run(request)
 

@@ -22,7 +22,6 @@ from pitasks.records.logs import OFFSET, TURN, Channel, LogPart, Piece, clip
 from pitasks.records.results import Outcome, own_output
 from pitasks.records.text import LineCleaner, excerpt, gap_marker, plural
 from pitasks.relay.waiting import Waiting
-from pitasks.tasks import items
 
 
 class Chunk(NamedTuple):
@@ -107,6 +106,8 @@ def chunks(
 
     details = next(piped_by.looks(task_id)) if piped_by else tasks.look_at(broker, task_id)
     if details.state.map:
+        from pitasks.tasks import items  # Most logs have no use for it.
+
         for _map, ended in items.rounds(broker, details, items.outputs, goes_on):
             for item, output in ended:
                 if labelled:

@@ -13,7 +13,8 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from pitasks.policy.guard.script import parse
-from pitasks.records.placeholders import PLACEHOLDER, Quoting
+from pitasks.records.items import Quoting
+from pitasks.records.placeholders import PLACEHOLDER
 
 if TYPE_CHECKING:
     from tree_sitter import Node

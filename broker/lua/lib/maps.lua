@@ -9,7 +9,8 @@ local function end_map(task, tally)
   tally.failures = failures and decode(failures) or nil
   call('SREM', MAPS, task.id)
   local exit_code = not stop.reason and (reason == 'completed' and 0 or 1) or nil
-  settle(task, reason, encode({items = tally, exitCode = exit_code, killOrigin = stop.origin, error = stop.why}))
+  local note = task.hasWorkspace and 'workspace: each item has its own changes, under the id ' .. task.id .. '.N' or nil
+  settle(task, reason, encode({items = tally, exitCode = exit_code, killOrigin = stop.origin, error = stop.why, note = note}))
 end
 
 local function open_map(task)
