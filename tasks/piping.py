@@ -57,6 +57,7 @@ def _once_logged(broker: Broker, task_id: str, attempt: int, out: int, err: int,
 def write_input(broker: Broker, task_id: str, read: Callable[[], bytes]) -> None:
     """Until `read` gives nothing and the task has been given it all. Raises `Refused` if it takes no more."""
     with _input_stream(broker, task_id) as stream:
+        stream.counts_silence = "never"  # An unreachable task is waited for, and so is its stdin.
         try:
             while data := read():
                 stream.write(data)

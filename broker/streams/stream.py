@@ -6,7 +6,7 @@ import select
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Self
+from typing import Literal, Self
 
 import hiredis
 
@@ -40,6 +40,9 @@ class Stream:
 
     Leaving a `with` block waits until all that was sent has arrived. With an exception it leaves at once.
     """
+
+    # When the peer's silence counts towards giving it up. `connected`: only while this end can reach the broker.
+    counts_silence: Literal["always", "connected", "never"] = "always"
 
     def __init__(self, address: Address, channel: str, *, speaks_first: bool, peer: str) -> None:
         """`peer` names the other end in errors."""
@@ -167,6 +170,8 @@ class Stream:
                 except (BrokerDown, OSError, hiredis.ProtocolError):
                     pause = 0.01 if time.monotonic() - began > 1 else min(2 * pause + 0.01, 0.5)
                     self._allow_for_a_pause()
+                    if self.counts_silence == "connected":
+                        self._heard_at = time.monotonic()
                     self._check_patience()
                     with self._changed:
                         self._is_pump_waiting = False
@@ -241,7 +246,7 @@ class Stream:
             self._break(StreamBroken(f"{self._peer} has gone"))
 
     def _check_patience(self) -> None:
-        if self.silent_seconds > limits.STREAM_PATIENCE_SECONDS:
+        if self.counts_silence != "never" and self.silent_seconds > limits.STREAM_PATIENCE_SECONDS:
             self._break(StreamBroken(f"{self._peer} has been out of touch for {self.silent_seconds:.0f} s"))
 
     def _say_farewell(self, subscription: Subscription) -> None:

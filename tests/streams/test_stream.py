@@ -20,7 +20,7 @@ from pitasks.records import limits
 from pitasks.records.errors import Refused
 from tests.faults.helpers import machine
 from tests.faults.proxy import Proxy
-from tests.parts import Server, until
+from tests.parts import BIN, Server, Worker, until
 
 
 def ledgers():
@@ -120,6 +120,25 @@ from pitasks.broker.streams import Stream
 Stream(Address(sys.argv[1]), "pitasks:stream:test:1", speaks_first=True, peer="it").send(b"here")
 time.sleep(60)
 """
+
+
+def test_a_tasks_stdin_outlasts_any_outage_of_its_worker(server, home, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("from pitasks.records import limits\nlimits.STREAM_PATIENCE_SECONDS = 2")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    half, copy = os.urandom(2**20), tmp_path / "copy"
+    command = [BIN / "pitasks", "run", "--wait", "--stdin", "--on", "far", "--cwd", "/", f"cat > {copy}"]
+    with (
+        Proxy(server) as link,
+        Worker(link.url, env=machine("far", home), broker=server.broker),
+        subprocess.Popen(command, stdin=subprocess.PIPE) as launcher,
+    ):
+        launcher.stdin.write(half)
+        until(lambda: copy.exists() and copy.stat().st_size == len(half))
+        link.cut()
+        time.sleep(4)  # Twice the patience.
+        link.heal()
+        launcher.communicate(half, timeout=60)
+    assert (launcher.returncode, copy.read_bytes() == half * 2) == (0, True)
 
 
 @pytest.mark.parametrize("tcp", [False, True], ids=["beside the broker", "over a network"])

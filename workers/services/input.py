@@ -16,6 +16,7 @@ from pitasks.workers.service_call import Call
 
 def serve(call: Call) -> None:
     run = call.running()
+    call.stream.counts_silence = "connected"  # A task is not stopped because its own worker is cut off.
     while (descriptor := call.on_loop(partial(_stdin_if_free, call))) is None:
         time.sleep(0.005)
     try:
