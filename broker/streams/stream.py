@@ -238,7 +238,7 @@ class Stream:
 
     def _check_peer(self, subscription: Subscription, now: float) -> None:
         """A peer beside the broker is subscribed for just as long as it lives, even while Ctrl-Z has stopped it."""
-        if not self._ledger.is_peer_beside_broker:
+        if self.counts_silence == "never" or not self._ledger.is_peer_beside_broker:
             self._check_patience()
         elif subscription.listeners:
             self._subscribed_at = now

@@ -31,7 +31,7 @@ def cut_link(server, folder, environment, lease, chance, pass_time):
     """`environment(name)` gives a machine's variables, and `pass_time(condition)` keeps the rest of the run going."""
     variables = environment(HOST) | with_short_lease(folder, lease)
     with (
-        Proxy(server) as link,
+        Proxy(server, tcp=True) as link,
         Worker(link.url, HOST, env=variables | {"PITASKS_URL": link.url}, broker=server.broker) as worker,
         pitasks.Session(url=server.url) as session,
     ):

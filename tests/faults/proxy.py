@@ -12,15 +12,16 @@ _numbers = itertools.count()
 class Proxy:
     """`loses_reply(request)` is asked about each request. If it says so, Redis runs it and the reply never comes."""
 
-    def __init__(self, server):
+    def __init__(self, server, tcp=False):
         self._target = str(server.folder / "socket")
         path = server.folder / f"proxy-{next(_numbers)}"
-        self.url = f"unix://{path}"
         self.loses_reply = lambda request: False
         self.replies_lost = 0
         self._state = "open"
         self._lock = threading.Lock()
-        self._listener = socket.create_server(str(path), family=socket.AF_UNIX, backlog=512)
+        place, family = (("127.0.0.1", 0), socket.AF_INET) if tcp else (str(path), socket.AF_UNIX)
+        self._listener = socket.create_server(place, family=family, backlog=512)
+        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}" if tcp else f"unix://{path}"
         self._peers, self._clients, self._doomed = {}, set(), set()
         self._unread = []
         self._selector = selectors.DefaultSelector()
