@@ -51,7 +51,7 @@ def test_a_model_drives_a_repl_a_debugger_and_a_full_screen_program(start_worker
     debugger.sees("(gdb)")
     debugger.sees("SIGSEGV", text="run")
     debugger.sees("in main ()", text="up")
-    debugger.sees("$1 = 42", text="print ki", keys=["Tab", "Enter"])
+    debugger.sees("$1 = 42", text="print kiw", keys=["Tab", "Enter"])
     debugger.sees("$2 = 42", keys=["Up", "Enter"])
     debugger.sees("Quit anyway?", text="quit")
     debugger.sees("exit code 0", text="y")
