@@ -71,23 +71,28 @@ _AFTER = Standing("--after", "a task that it is to start after has not finished"
 @open_to("tasks", ids="task_or_nothing")
 @script
 def _places(*, ids: Sequence[str]) -> tuple[bool, list[_Lane], list[_Place | None]]:
-    """Whether RQ is suspended, the tasks' lanes, and the place of each task that waits."""
+    """Whether RQ is suspended, the tasks' lanes, and the place of each task that waits. It may leave the last out."""
 
 
 def standings(broker: Broker, ids: Sequence[str], silent: Collection[str] = ()) -> dict[str, Standing]:
     """For those of the tasks that wait. `silent` names the workers that give no sign of life."""
-    parts, found = list(batches(ids, STEP_TASKS)), {}
+    found: dict[str, Standing] = {}
     causes: dict[str, _Cause] = {}
-    for part, (is_suspended, lanes, places) in zip(
-        parts, broker.run(each(_places(ids=part) for part in parts)), strict=True
-    ):
-        for lane in lanes:
-            if (key := repr(lane)) not in causes:
-                causes[key] = _SUSPENDED if is_suspended else _cause(broker, lane, silent)
-        by_lane = [causes[repr(lane)] for lane in lanes]
-        for task_id, place in zip(part, places, strict=True):
-            if place:
-                found[task_id] = Standing(*by_lane[place.lane], place.ahead) if place.lane >= 0 else _blocked(place)
+    while ids:
+        parts = list(batches(ids, STEP_TASKS))
+        replies = broker.run(each(_places(ids=part) for part in parts))
+        ids = [task_id for part, reply in zip(parts, replies, strict=True) for task_id in part[len(reply[2]) :]]
+        for part, (is_suspended, lanes, places) in zip(parts, replies, strict=True):
+            names = list(map(repr, lanes))
+            for name, lane in zip(names, lanes, strict=True):
+                if name not in causes:
+                    causes[name] = _SUSPENDED if is_suspended else _cause(broker, lane, silent)
+            for task_id, place in zip(part, places, strict=False):
+                if place:
+                    is_blocked = place.lane < 0
+                    found[task_id] = (
+                        _blocked(place) if is_blocked else Standing(*causes[names[place.lane]], place.ahead)
+                    )
     return found
 
 

@@ -1,4 +1,4 @@
-include('claim')
+include('queues', 'claim')
 local its = decode(plan)
 even_when_full()
 -- A stock RQ worker, which has no queues here, makes no claim that could be paused.

@@ -1,6 +1,6 @@
 include('fence', 'jobs')
 -- A claim looks at each of them.
-local MOST_LANES = 500
+local MOST_LANES = 200
 local task = decode(state)
 
 local function answer(launched, record)

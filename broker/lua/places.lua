@@ -1,4 +1,8 @@
-include('queues', 'room', 'resources')
+include('ready', 'room', 'resources')
+
+-- How many workers and lanes one call compares tasks with. The caller asks again about the rest.
+local MOST_COMPARED = 300
+local compared = 0
 
 -- For each worker of a queue: its name, and what keeps it from starting a task of this lane.
 local workers = {}
@@ -8,6 +12,7 @@ local function obstacles_to(lane, queue)
   for _, worker in ipairs(workers) do
     for _, served in ipairs(worker.plan.queues) do
       if served == queue then
+        compared = compared + 1
         count_bookings(worker)
         local demand = demand_of(worker.plan, queue, lane)
         local lacking = demand and shortfall(worker, demand)
@@ -25,6 +30,7 @@ local function rivals_of(lane, queue)
   local kind, priority, needs = parse_lane(lane)
   local found, turn = {}, tonumber(call('ZSCORE', LANES .. queue, lane) or math.huge)
   local listed = call('ZRANGE', LANES .. queue, '0', '-1', 'WITHSCORES')
+  compared = compared + #listed / 2
   for at = 1, #listed, 2 do
     local its_kind, its_priority, its_needs = parse_lane(listed[at])
     local competes = its_kind == kind and not its_needs.gpu == not needs.gpu
@@ -49,6 +55,7 @@ end
 
 local places, lanes, by_key = {}, {}, {}
 for index, id in ipairs(ids) do
+  if compared > MOST_COMPARED then break end
   local task = load(id)
   if task and task.phase == 'mapping' then task = next_item(id) end
   places[index] = false

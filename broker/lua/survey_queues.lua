@@ -1,4 +1,4 @@
-include('queues')
+include('ready')
 local SHORT = 1000
 even_when_full()
 if every > 0 and not call('SET', SURVEYED, '', 'NX', 'PX', whole(every)) then return false end

@@ -207,12 +207,12 @@ def test_an_old_attempt_cannot_report_or_write_for_a_new_one(fleet):
     assert (state.phase, state.attempt.number, state.attempt.out_size, state.ready) == ("started", 2, 0, False)
 
 
-def test_a_queue_takes_500_different_needs_and_no_more(fleet):
-    for number in range(500):
-        fleet.launch(needs=f"licence={number + 1}")
-    with pytest.raises(pitasks.Refused, match="500 different needs"):
-        fleet.launch(needs="licence=501")
-    fleet.launch(needs="licence=500")
+def test_a_queue_takes_200_different_needs_and_no_more(fleet):
+    ids = [fleet.launch(needs=f"licence={number + 1}")[0] for number in range(200)]
+    with pytest.raises(pitasks.Refused, match="200 different needs"):
+        fleet.launch(needs="licence=201")
+    fleet.launch(needs="licence=200")
+    assert sorted(standing.ahead for standing in queues.standings(fleet.broker, ids).values()) == list(range(200))
 
 
 SIZES = {"small": "cpu=2,mem=4G,licence=1", "medium": "cpu=4,mem=8G,gpu=1", "large": "cpu=6,mem=16G,gpu=3,licence=2"}

@@ -1,4 +1,4 @@
-include('queues', 'room')
+include('ready', 'room')
 -- How a worker takes tasks: which is next, whether it is this worker's to take, and its start.
 local MOST_AT_ONCE = 32
 

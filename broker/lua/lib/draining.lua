@@ -1,4 +1,4 @@
-include('resources')
+include('queues', 'resources')
 local MOST_CHILDREN_SEEN = 1000
 
 -- What a draining worker still takes, since its tasks might otherwise wait for ever: their children, and any other

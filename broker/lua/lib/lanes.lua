@@ -1,4 +1,4 @@
-include('resources')
+include('queues', 'resources')
 -- The order of a claim when there is more than plain tasks. It is a part of claim.lua.
 
 -- Keeps what comes free for a task that doesn't fit yet, or small tasks would take it for ever.
@@ -18,8 +18,7 @@ local function lanes_for(worker, queues)
   local lanes, unlisted, are_several = {}, {}, false
   local function add(queue, lane, turn)
     local demand = demand_of(worker.plan, queue, lane)
-    local _, priority = parse_lane(lane)
-    if demand then lanes[#lanes + 1] = {queue = queue, lane = lane, turn = turn, priority = priority, demand = demand} end
+    if demand then lanes[#lanes + 1] = {queue = queue, lane = lane, turn = turn, priority = demand.priority, demand = demand} end
   end
   for _, queue in ipairs(queues) do
     local listed, has_plain = call('ZRANGE', LANES .. queue, '0', '-1', 'WITHSCORES'), false
@@ -42,17 +41,18 @@ local function lane_order(worker, queues, passed)
   local lanes, are_several = lanes_for(worker, queues)
   -- The first is at the end, where it is quick to take off.
   table.sort(lanes, function(a, b) return a.priority < b.priority or (a.priority == b.priority and a.turn > b.turn) end)
-  local served_priority
+  local excused, served_priority = {}, nil
 
   local function put_behind_its_equals(entry)
     local at = #lanes
-    while at > 0 and lanes[at].priority == entry.priority and (entry.was_excused or not lanes[at].was_excused) do at = at - 1 end
+    while at > 0 and lanes[at].priority == entry.priority do at = at - 1 end
     table.insert(lanes, at + 1, entry)
   end
 
   local function next_task()
-    while lanes[1] do
-      local entry = table.remove(lanes)
+    while lanes[1] or excused[1] do
+      local are_equals_done = excused[1] and not (lanes[1] and lanes[#lanes].priority == served_priority)
+      local entry = are_equals_done and table.remove(excused, 1) or table.remove(lanes)
       local key, lacking = key_of(entry.lane, entry.queue), shortfall(worker, entry.demand)
       if passed[key] then
         worker.has_passed = true
@@ -63,11 +63,10 @@ local function lane_order(worker, queues, passed)
           return popped[1], popped[2], entry.queue, entry.lane, entry.demand
         end
         close_lane_if_empty(entry.lane, entry.queue)
-      elseif entry.priority == served_priority and not entry.was_excused then
+      elseif entry.priority == served_priority and not are_equals_done then
         -- It is another lane's turn, and that may fill the room. Else one small task would run between large ones.
-        entry.was_excused = true
-        put_behind_its_equals(entry)
-      elseif not close_lane_if_empty(entry.lane, entry.queue) then
+        excused[#excused + 1] = entry
+      else
         worker.has_passed = true
         reserve_for(worker, entry.demand, lacking)
       end

@@ -1,20 +1,7 @@
-include('tasks')
--- A queue's tasks wait in lanes. All the tasks of a lane fit wherever its first does, so none waits behind another kind.
-local PLAIN = 'shell-task'
+include('ready')
+-- How a task joins its queue, and leaves it.
 -- The ranks between two tasks of one session, which leave room for those of others.
 local ROUND = '16'
-
-local function lane_of(task)
-  local kind = task.persistent and 'persistent' or task.kind
-  return (task.priority or task.needs) and kind .. '/' .. (task.priority or 0) .. '/' .. (task.needs or '') or kind
-end
-
-local function key_of(lane, queue) return READY .. lane .. ':' .. queue end
-
--- Two, in case one has died. A worker that leaves a task for another wakes that one.
-local function wake_idle(queue)
-  for _, name in ipairs(call('SRANDMEMBER', IDLE_WORKERS .. queue, '2')) do wake(name, '') end
-end
 
 -- Sessions take turns: each task ranks one round after its session's last, and the lowest rank starts first.
 local function join_lane(task, is_alone)

@@ -19,20 +19,22 @@ end
 local STEPS = {mem = 2, cpu = 3}
 local SLOT_STEP = 4
 
--- What a task of this lane takes from a worker: a list of amounts, its `slot`, and its `weight` in tasks.
+local function comes_first(a, b) return a.step < b.step or (a.step == b.step and a.name < b.name) end
+
+-- What a task of this lane takes from a worker: a list of amounts, its `slot` and `gpus`, and its `weight` in tasks.
 -- Nil if the worker could never fit it.
 local function demand_of(plan, queue, lane)
-  local kind, _, needs = parse_lane(lane)
+  local kind, priority, needs = parse_lane(lane)
   local slot = slot_for(plan, queue, kind)
   if needs.gpu or (needs.cpu and slot == 'shell') then slot = nil end
-  local demand = {slot = slot, gpus = needs.gpu, weight = kind == 'persistent' and 0 or needs.cpu or 1}
+  local demand = {slot = slot, priority = priority, gpus = needs.gpu, weight = kind == 'persistent' and 0 or needs.cpu or 1}
   for name, amount in pairs(needs) do
     local total = total_of(plan, name)
     if amount > total then return nil end
     demand[#demand + 1] = {name = name, counter = counter_of(name), amount = amount, total = total, step = STEPS[name] or 1}
   end
   if slot then demand[#demand + 1] = {name = '', counter = slot, amount = 1, total = plan[slot], step = SLOT_STEP} end
-  table.sort(demand, function(a, b) return a.step < b.step or (a.step == b.step and a.name < b.name) end)
+  table.sort(demand, comes_first)
   return demand
 end
 
