@@ -1,14 +1,17 @@
 """A workspace's set-up gets a verdict of its own from a model's host."""
 
 import os
+import re
 
 import pytest
+from mcp import types
 
 from pitasks.hosts.rules import HostRules, Ruling
 from pitasks.hosts.tools.calls import AsksAboutSetup, Call
 from pitasks.hosts.tools.table import call_tool
 from pitasks.records.sandbox import Sandbox
-from tests.parts import pitasks
+from tests.hosts.mcp_client import McpClient
+from tests.parts import BIN, pitasks
 from tests.workspaces.repos import make_repository
 
 # Stands in for the installer, and tells which network it has.
@@ -84,3 +87,21 @@ def test_a_projects_own_setup_is_judged_too_and_a_refusal_stops_the_launch(use):
     assert rules.asked[1:] == [("export A=b && npm ci", False)]
     # Where it may not leave the sandbox, it runs in that.
     assert "completed" in use(Rules(sandbox=Sandbox(writable=(str(use.repo),))))
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_over_mcp_the_command_and_its_set_up_are_two_questions(use, mode):
+    answers, asked = [True, False, True, True], []
+
+    async def ask(context, params):
+        asked.append(re.search(r"Allow this ([\w-]+)", str(params))[1])
+        fields = params.requested_schema["properties"]
+        return types.ElicitResult(action="accept", content=dict.fromkeys(fields, answers.pop(0)))
+
+    # Without its plugin, Claude Code's rules are unknown, so each line is a question.
+    claude = types.Implementation(name="claude-code", version="1")
+    interactive = {"CLAUDE_CODE_ENTRYPOINT": "cli"}, ("sh", "-c", f"{BIN}/pitasks mcp; true")
+    with McpClient(use.repo, *interactive, client_info=claude, elicitation_callback=ask, mode=mode) as client:
+        replies = [client.call("bg_run", command="ls node_modules", workspace=True, wait=True) for _ in range(2)]
+    assert "the user said no" in replies[0] and "exit code 0" in replies[1]
+    assert asked == ["command", "set-up"] * 2
