@@ -30,7 +30,8 @@ def launch_map(call: Call, command: str, given: arguments.RunCommand, options: d
     return handle(call.session, record.id, record, is_served)
 
 
-def rerun(call: Call, given: arguments.RunCommand, options: dict[str, Any]) -> Task:
+def rerun(call: Call, given: arguments.RunCommand, options: dict[str, Any]) -> tuple[Task, dict[str, Any]]:
+    """Returns the new task, and the options that it has."""
     if given.command or given.items or given.shards:
         raise BadInput("`rerun` runs the earlier command and items", "leave out either it or those")
     earlier = own_task(call, given.rerun)
@@ -47,7 +48,7 @@ def rerun(call: Call, given: arguments.RunCommand, options: dict[str, Any]) -> T
     else:
         again.work, held_to = permit_command(call, _as_line(again.work), judged, given.unsandboxed)
         again.options |= held_to
-    return launch_again(call.session, again, "orchestrator")
+    return launch_again(call.session, again, "orchestrator"), again.options
 
 
 def _pace(given: arguments.RunCommand) -> dict[str, Any]:

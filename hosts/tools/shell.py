@@ -13,6 +13,7 @@ from pitasks.records.durations import format_duration
 from pitasks.records.errors import BadInput
 from pitasks.records.results import Record
 from pitasks.relay.messages import headline, result_text, task_label, wrapped
+from pitasks.relay.waiting import Mode
 from pitasks.task import Task
 from pitasks.tasks.options import FOR_COMMANDS, Duration, Option, Whole, awaits_readiness
 from pitasks.tasks.terminals import has_terminal
@@ -76,13 +77,12 @@ def run(call: Call, given: arguments.RunCommand) -> Reply:
     waiting on a condition. The result comes to you by itself, once. Never poll or sleep for it.
     """
     options = launch_options(call, given, FOR_COMMANDS)
-    is_server, until_ready = options.get("persistent"), awaits_readiness(options)
-    if given.wait and is_server and not (until_ready or "watch" in options):
+    if given.wait and not (given.rerun or _wait_mode(options)):
         raise BadInput("a persistent task is not meant to end, so `wait` needs a `ready` pattern or a `ready_port`")
     if options.get("notify") is False:
         options["wake"] = False
     if given.rerun:
-        task = maps.rerun(call, given, options)
+        task, options = maps.rerun(call, given, options)
     elif given.command is None:
         raise BadInput("missing required field `command`")
     elif given.items or given.shards:
@@ -90,9 +90,16 @@ def run(call: Call, given: arguments.RunCommand) -> Reply:
     else:
         command, held_to = permit_command(call, given.command, options, given.unsandboxed)
         task = call.session.run(command, **options, **held_to)
-    if given.wait and not task.notice:
-        return wait_for(call, [task], "take-ready" if until_ready else "take-watch" if is_server else "take")
+    if given.wait and not task.notice and (mode := _wait_mode(options)):
+        return wait_for(call, [task], mode)
     return launched(call, [task])
+
+
+def _wait_mode(options: dict[str, Any]) -> Mode | None:
+    """None for a server that gives no sign to wait for."""
+    if awaits_readiness(options):
+        return "take-ready"
+    return "take" if not options.get("persistent") else "take-watch" if "watch" in options else None
 
 
 def status(call: Call, given: arguments.Status) -> Reply:
