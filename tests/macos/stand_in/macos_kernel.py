@@ -109,7 +109,15 @@ def _read_living(pid, name):
 
 
 def proc_pidtaskinfo_oneshot(pid):
-    return (0.0, 0.0, 0, 0, 0, 0, int(_read_living(pid, "stat").rpartition(")")[2].split()[17]), 0)
+    fields = _read_living(pid, "stat").rpartition(")")[2].split()
+    return (0.0, 0.0, int(fields[21]) * os.sysconf("SC_PAGE_SIZE"), 0, 0, 0, int(fields[17]), 0)
+
+
+def virtual_mem():
+    """In bytes: total, active, inactive, wired, free and speculative."""
+    with open(f"{PROC}/meminfo") as file:
+        total, free, available = (int(next(file).split()[1]) * 1024 for _ in range(3))
+    return (total, total - available, available - free, 0, free, 0)
 
 
 def proc_cmdline(pid):
