@@ -58,4 +58,4 @@ def test_a_rerun_meets_todays_rules_and_sandbox(use, session, tmp_path):
 def test_a_restart_is_waited_for_as_its_first_launch_was(use, session):
     first = id_in(use(Rules(), command="echo now-$((1 + 1)); sleep 600", persistent=True, ready="now-2"))
     assert "now-2" in use(Rules(), rerun=first) and session.task(first).result().kill_origin == "orchestrator"
-    assert "stays up" in use(Rules(), rerun=session.run("sleep 600", persistent=True).id)
+    assert "You will be told if it ends" in use(Rules(), rerun=session.run("sleep 600", persistent=True).id)
