@@ -1,7 +1,7 @@
 import click
 
 from pitasks.cli.common import verb_group
-from pitasks.cli.joining import complete_task_id, join_session
+from pitasks.cli.joining import complete_task_id, id_if_named, join_session
 from pitasks.cli.printing import ago, note, print_json, print_table, say
 from pitasks.records.errors import Refused
 from pitasks.records.resources import format_memory
@@ -43,7 +43,7 @@ def remove(ids: tuple[str, ...], force: bool, json: bool) -> None:
     if running := running_subagents(session.tasks):
         names = ", ".join(record.id for record in running)
         raise Refused(f"a subagent of this session is running ({names}); wait for it or kill it, then remove")
-    removed = remove_worktrees(session.broker, ids, force=force)
+    removed = remove_worktrees(session.broker, list(map(id_if_named, ids)), force=force)
     if json:
         print_json(removed)
     elif removed:
