@@ -1,6 +1,7 @@
 """An added machine does all that its own tasks need, and can do nothing else. Here its door has no ssh in between."""
 
 import contextlib
+import os
 import shlex
 import socket
 import subprocess
@@ -78,7 +79,8 @@ def big(door, server, start_worker, tmp_path_factory):
     (lock := root / "state" / "worker.lock").touch()
     env = {"PITASKS_HOME": str(root / "state"), "PITASKS_MACHINE": f"{BIG.name}@{BIG.id}"}
     prefix = ["sh", "-c", 'exec "$@" <"$0"', lock]
-    return start_worker("gpu", url=door.address.url, env=env, prefix=prefix, broker=server.broker)
+    passed = [f"--pass-env={name}" for name in os.environ if not name.startswith("PITASKS_")]
+    return start_worker("gpu", *passed, url=door.address.url, env=env, prefix=prefix, broker=server.broker)
 
 
 def test_its_worker_is_refused_nothing_that_its_tasks_need(refusals, big, session, shell_agent, tmp_path):
