@@ -27,7 +27,7 @@ from pitasks.records.errors import Refused, UnknownTask
 from pitasks.records.results import Ending, decode_record
 
 T = TypeVar("T")
-_EVENT_IDS = {b"ready": rb"ready-%b", b"watch": rb"event-[0-9a-f]{14}(?#%b)", b"ping": rb"ping-[0-9a-f]{14}(?#%b)"}
+_EVENT_IDS = {b"watch": rb"event-[0-9a-f]{14}", b"ping": rb"ping-[0-9a-f]{14}"}
 
 
 class Terms(Protocol):
@@ -50,7 +50,7 @@ class MachineGrant(Grant):
 
     def narrow_script(self, declared: Declared, arguments: Arguments, wire: Wire) -> None:
         declared.check_types(arguments)
-        if declared.script.name == "launch":
+        if declared.script.name == "launch":  # First, since that shows whose session it works for.
             self._scope.parent_of(msgspec.json.decode(arguments["state"][0], type=TaskState), wire)
         super().narrow_script(declared, arguments, wire)
         if narrow := getattr(self, f"_narrow_{declared.script.name}", None):
@@ -111,7 +111,8 @@ class MachineGrant(Grant):
         if not (state and spec):  # It has ended, and the script does nothing.
             return
         asked_for = {b"ready": spec.ready, b"watch": spec.watch, b"ping": spec.agent}.get(role)
-        if asked_for is None or not re.fullmatch(_EVENT_IDS[role] % task_id, message):
+        # Under another id it could take the place of any message.
+        if asked_for is None or not re.fullmatch(_EVENT_IDS.get(role, b"ready-" + re.escape(task_id)), message):
             raise Refused(self.summary)
         if role == b"ping" and spec.machine == self._machine.id and not self._is_own(state.session.encode(), wire):
             raise Refused("nobody can answer; decide for yourself")
