@@ -2,6 +2,7 @@
 
 import select
 import socket
+import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 
@@ -10,6 +11,8 @@ from pitasks.broker.wire import Wire, check_replies, pack
 from pitasks.machine.named_pipes import Pipes
 
 _READ_BYTES = 512 * 1024
+# On macOS, SOL_LOCAL and LOCAL_PEERPID. Linux's answer starts with the pid.
+_PEERS_PID = (socket.SOL_SOCKET, socket.SO_PEERCRED) if hasattr(socket, "SO_PEERCRED") else (0, 2)
 
 
 class Duplex:
@@ -70,6 +73,7 @@ class Subscription(Wire):
 
     def __init__(self, address: Address, channel: bytes) -> None:
         super().__init__(address)
+        self.is_direct = address.path is not None and not address.is_limited and self._ends_at_redis()
         self.duplex = Duplex(self._socket)
         self._publish = b"*3\r\n$7\r\nPUBLISH\r\n$%d\r\n%b\r\n$" % (len(channel), twin_of(channel))
         # Only in RESP3 can a subscriber publish. A door sees to that itself.
@@ -78,6 +82,13 @@ class Subscription(Wire):
         self.duplex.write(pack([("SUBSCRIBE", channel)], set()))
         # How many frames Redis has yet to confirm, and how many subscribers got the last.
         self.unconfirmed, self.listeners = 0, 1
+
+    def _ends_at_redis(self) -> bool:
+        """A Unix socket may instead be the mouth of a tunnel, such as ssh's, which a network can cut."""
+        assert isinstance(self._socket, socket.socket)
+        pid = int.from_bytes(self._socket.getsockopt(*_PEERS_PID, 4), sys.byteorder)
+        [info] = self.exchange([("INFO", "server")])
+        return isinstance(info, bytes) and b"\nprocess_id:%d\r" % pid in info
 
     def publish(self, *parts: bytes) -> None:
         self.duplex.write(b"".join([self._publish, b"%d\r\n" % sum(map(len, parts)), *parts, b"\r\n"]))

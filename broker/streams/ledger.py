@@ -54,14 +54,10 @@ class _Header(NamedTuple):
 
 
 class Ledger:
-    def __init__(self, *, is_beside_broker: bool, speaks_first: bool) -> None:
-        self._id, self._is_beside_broker, self._speaks_first = (
-            int.from_bytes(os.urandom(8)),
-            is_beside_broker,
-            speaks_first,
-        )
+    def __init__(self, *, speaks_first: bool) -> None:
+        self._id, self._speaks_first = int.from_bytes(os.urandom(8)), speaks_first
         self.peer = 0
-        self.is_peer_beside_broker = self.is_peer_gone = False
+        self.is_beside_broker = self.is_peer_beside_broker = self.is_peer_gone = False
         # Outwards. `_kept` starts at the first piece that the peer has not taken.
         self._kept: deque[Piece] = deque()
         self._kept_cost = self._sent = self._peer_received = self._peer_taken = 0
@@ -120,7 +116,7 @@ class Ledger:
         return header, piece.data
 
     def header(self, kind: int) -> bytes:
-        who = (self._wants_status, self._is_beside_broker, self._id, self.peer)
+        who = (self._wants_status, self.is_beside_broker, self._id, self.peer)
         counts = (self._sent, self._received, self._received - len(self.inbox), self._round, self._round_with_gap)
         self._owes_status, self._wants_status, self._unreported_cost = False, False, 0
         return _HEADER.pack(kind, *who, *counts)

@@ -47,8 +47,7 @@ class Stream:
     def __init__(self, address: Address, channel: str, *, speaks_first: bool, peer: str) -> None:
         """`peer` names the other end in errors."""
         self._address, self._channel, self._peer = address, channel.encode(), peer
-        is_beside_broker = address.path is not None and not address.is_limited
-        self._ledger = Ledger(is_beside_broker=is_beside_broker, speaks_first=speaks_first)
+        self._ledger = Ledger(speaks_first=speaks_first)
         self._changed = threading.Condition()
         self._has_finished = self._is_closed = self._is_pump_waiting = False
         self._failure: PitasksError | None = None
@@ -191,6 +190,7 @@ class Stream:
         ledger, duplex = self._ledger, subscription.duplex
         read_at = beat_at = self._subscribed_at = time.monotonic()
         with self._changed:
+            ledger.is_beside_broker = subscription.is_direct
             ledger.report(asks=True)
         while not self._failure:
             with self._changed:

@@ -24,7 +24,7 @@ from tests.parts import BIN, Server, Worker, until
 
 
 def ledgers():
-    return [Ledger(is_beside_broker=False, speaks_first=first) for first in (True, False)]
+    return [Ledger(speaks_first=first) for first in (True, False)]
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -111,6 +111,18 @@ def test_a_sender_waits_for_its_reader_and_an_error_comes_after_the_data(server)
         reader.close()
         with pytest.raises(StreamBroken, match="it has left"):
             writer.receive()
+
+
+def test_a_peer_behind_a_tunnels_unix_socket_is_waited_for(server, link, monkeypatch):
+    monkeypatch.setattr("pitasks.broker.streams.stream._UNSUBSCRIBED_SECONDS", 0.1)
+    with end_of(server.url, 0) as near, end_of(link.url, 1) as far:
+        assert near.is_answered(30)
+        link.cut()
+        far.send(b"kiwi")
+        with pytest.raises(TimeoutError):
+            near.receive(2.5)
+        link.heal()
+        assert near.receive(30) == b"kiwi"
 
 
 PEER = """
