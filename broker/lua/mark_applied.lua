@@ -1,0 +1,1 @@
+call('HDEL', PATCH .. id, 'unapplied')

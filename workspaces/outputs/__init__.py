@@ -1,0 +1,1 @@
+"""`--output`: files that a task makes, kept apart from its patch, and written out again by `get` and `--from`."""
