@@ -72,7 +72,7 @@ def make_plan(
         _check_max_cost(max_cost, chosen)
     if definition.max_turns and chosen in ("codex", "command"):
         raise BadInput(f"the {chosen} runner can't enforce the `maxTurns` of {definition.name}; use pi or claude")
-    in_workspace = bool(options.get("workspace")) or definition.workspace
+    in_workspace = bool(options.get("workspace") or options.get("from_")) or definition.workspace
     granted = _permissions(definition, options.get("permissions"), chosen, in_workspace)
     provider, model = _model(definition, options.get("model"), chosen, parent, sidecar)
     try:

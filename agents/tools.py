@@ -7,8 +7,8 @@ from typing import NamedTuple
 from pitasks.agents.restrictions import plain
 from pitasks.records.errors import BadInput
 
-# The tools that pitasks gives a child. The first three start work that no restriction on the child would bind.
-LAUNCHING = ("bg_run", "subagent", "subagent_resume")
+# The tools that pitasks gives a child. The first four do things that no restriction on the child would bind.
+LAUNCHING = ("bg_run", "subagent", "subagent_resume", "bg_take")
 DELEGATING = ("subagent", "subagent_resume", "Agent", "Task")
 WATCHING = ("bg_status", "bg_logs", "bg_wait", "bg_kill", "bg_input", "caller_ping")
 OWN = (*LAUNCHING, *WATCHING)

@@ -87,7 +87,9 @@ WORKER_PACKS = "pitasks:worker-packs:"  # name; hash: the packs sent for it
 OFFER = "pitasks:offer:"  # name; string: the git trees that it holds
 WANTS = "pitasks:wants"  # hash: per task, the trees that the worker which took it lacks
 SUPPLIER = "pitasks:supplier:"  # id; string: exists while someone answers its want
-PATCH = "pitasks:patch:"  # id; hash: what it changed, in numbered chunks, and a summary
+PATCH = "pitasks:patch:"  # id; hash: a summary, and its patch, commits and outputs in numbered chunks
+SHELVED = "pitasks:shelved"  # sorted set: each of those parts, by when it expires
+SHELF_BYTES = "pitasks:shelf-bytes"  # hash: each part's size, and their sum under the empty name
 
 # Schedules. They last until they are removed, or their session has been closed for 7 days.
 SCHEDULE = "pitasks:schedule:"  # id; hash

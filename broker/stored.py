@@ -74,6 +74,9 @@ class Spec(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
     guarded: bool = False
     workspace: bytes | None = None
     setup: bytes | None = None
+    # Patterns from the project's root, and the tasks whose patches and outputs go over its snapshot, first to last.
+    outputs: list[str] = []
+    sources: list[str] = []
     agent: bytes | None = None
     keep_daemons: bool = False
     max_memory: int | None = None

@@ -130,6 +130,15 @@ def look(broker: Broker, ids: Sequence[str]) -> list[Details | None]:
     return [Details(decode_result(one[0]), *one[1:]) if one else None for one in found]
 
 
+@open_to("tasks", ids="task_or_nothing")
+@script
+def _unapplied(*, ids: Sequence[str]) -> list[str]: ...
+
+
+def with_unapplied_patch(broker: Broker, ids: Sequence[str]) -> set[str]:
+    return {one for found in broker.run(each(_unapplied(ids=batch) for batch in batches(ids))) for one in found}
+
+
 def states(broker: Broker, ids: Sequence[str]) -> list[TaskState | None]:
     return broker.run(each(command(TaskState | None, "HGET", keys.TASK + task_id, "state") for task_id in ids))
 

@@ -1,6 +1,6 @@
-"""Workspaces in the broker: packs on their way to workers, and patches on their way back.
+"""Workspaces in the broker: packs on their way to workers, and what is known of each patch. shelf.py has the patches.
 
-Both are hashes of numbered chunks, so that no single command is large and a repeated write is harmless.
+A pack is a hash of numbered chunks, so that no single command is large and a repeated write is harmless.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -56,6 +56,8 @@ class PatchSummary(Struct, frozen=True, omit_defaults=True):
     files: int
     problem: str | None = None
     exact: bool = False  # as its snapshot was
+    base: str | None = None  # the commit that it started from
+    head: str | None = None  # the one that it left checked out, if that is another
 
 
 _WANTS = command(dict[str, Want], "HGETALL", keys.WANTS)
@@ -149,10 +151,13 @@ def volunteering(broker: Broker, task_id: str) -> Iterator[bool]:
         raise
 
 
-def store_patch(broker: Broker, task_id: str, summary: PatchSummary, chunks: Iterable[bytes] = ()) -> None:
-    key = keys.PATCH + task_id
-    with _upload(broker, key, chunks):
-        broker.run(_put(key, "summary", msgspec.json.encode(summary), limits.RETENTION_MS))
+def store_summary(broker: Broker, task_id: str, summary: PatchSummary) -> None:
+    """Last, once the patch is on the shelf."""
+    key, fields = (
+        keys.PATCH + task_id,
+        ("summary", msgspec.json.encode(summary), *("unapplied", "") * bool(summary.files)),
+    )
+    broker.run(commands(object, ("HSET", key, *fields), ("PEXPIRE", key, limits.RETENTION_MS)))
 
 
 def post_empty_patch(broker: Broker, task_id: str) -> None:
@@ -163,10 +168,6 @@ def post_empty_patch(broker: Broker, task_id: str) -> None:
 def patch_summary(broker: Broker, task_id: str) -> PatchSummary | None:
     """None until the whole patch is stored."""
     return broker.run(command(PatchSummary | None, "HGET", keys.PATCH + task_id, "summary"))
-
-
-def read_patch(broker: Broker, task_id: str) -> Iterator[bytes]:
-    return _download(broker, keys.PATCH + task_id)
 
 
 def _packs_in(key: str) -> Request[list[Pack]]:

@@ -11,7 +11,19 @@ from pitasks.cli.joining import complete_task_id
 from pitasks.cli.printing import note, print_json, say
 from pitasks.records.errors import BadInput
 from pitasks.task import Task
-from pitasks.tasks.options import Amounts, Directory, Dollars, Flag, Option, Patterns, Ports, TaskIds, Variables, Whole
+from pitasks.tasks.options import (
+    Amounts,
+    Directory,
+    Dollars,
+    Flag,
+    Option,
+    Patterns,
+    Ports,
+    TaskId,
+    TaskIds,
+    Variables,
+    Whole,
+)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -35,12 +47,13 @@ _BY_TYPE: dict[object, dict[str, Any]] = {
     Variables: {"multiple": True, "callback": _variables},
     Patterns: {"multiple": True, "callback": lambda ctx, _, given: list(given) or None},
     Ports: {"multiple": True, "callback": lambda ctx, _, given: list(given) or None},
+    TaskId: {"shell_complete": complete_task_id},
     TaskIds: {"multiple": True, "shell_complete": complete_task_id},
 }
 
 
 def _click_option(name: str, option: Option) -> Callable[[F], F]:
-    flag = "--" + "no-" * option.default + name.replace("_", "-")
+    flag = "--" + "no-" * option.default + name.rstrip("_").replace("_", "-")
     settings = {"type": str.lower} if option.any_case else _BY_TYPE.get(option.type, {})
     if option.type == Flag:
         settings = {"is_flag": True, "callback": lambda ctx, _, is_given: not option.default if is_given else None}

@@ -39,6 +39,7 @@ SECTIONS = {
         "cron": "Add, list and remove schedules.",
         "trust": "Accept this project's schedules and command agents.",
         "apply": "Apply what a task changed in its workspace.",
+        "get": "Fetch the files that a task kept with --output.",
         "worktree": "List and remove workspaces.",
     },
     "Administration": {

@@ -37,6 +37,7 @@ class Listed(NamedTuple):
     session: str | None = None
     waiting: "Standing | None" = None
     tally: Tally | None = None
+    is_unapplied: bool = False
 
 
 @verb("ps", example="pitasks ps --state running --state queued\npitasks ps --all-sessions --watch")
@@ -78,14 +79,15 @@ def command(
         if map_id:
             from pitasks.tasks import items  # Most lists have no use for it.
 
-            return [Listed(item) for item in items.in_order(session.broker, session.task(map_id).id) if is_wanted(item)]
+            its = items.in_order(session.broker, session.task(map_id).id)
+            return _with_patches(session.broker, [Listed(item) for item in its if is_wanted(item)])
         if all_sessions:
             rows = _everyones(session.broker, whole_history)
         else:
             rows = [Listed(record, session.id) for record in session.tasks(all=whole_history)]
         rows = older.added_to(rows) if may_match_older else rows
         rows = [row if all_sessions else Listed(row.record) for row in rows if is_wanted(row.record)]
-        return _with_tallies(session.broker, rows)
+        return _with_patches(session.broker, _with_tallies(session.broker, rows))
 
     rows = _with_standings(session.broker, read())
     if watch:
@@ -106,6 +108,13 @@ def _with_tallies(broker: Broker, rows: list[Listed]) -> list[Listed]:
     return [row._replace(tally=tallies.get(row.record.id)) for row in rows]
 
 
+def _with_patches(broker: Broker, rows: list[Listed]) -> list[Listed]:
+    ended = [row.record.id for row in rows if row.record.outcome]
+    if not (unapplied := ended and tasks.with_unapplied_patch(broker, ended)):
+        return rows
+    return [row._replace(is_unapplied=row.record.id in unapplied) for row in rows]
+
+
 def _with_standings(broker: Broker, rows: list[Listed]) -> list[Listed]:
     if not (queued := [row.record.id for row in rows if row.record.state == "queued"]):
         return rows
@@ -116,7 +125,7 @@ def _with_standings(broker: Broker, rows: list[Listed]) -> list[Listed]:
 
 
 def _as_json(row: Listed) -> object:
-    more = {"session": row.session, "waiting": as_json(row.waiting)}
+    more = {"session": row.session, "waiting": as_json(row.waiting), "unapplied": row.is_unapplied}
     return as_json(row.record) | {name: value for name, value in more.items() if value}
 
 
@@ -173,8 +182,9 @@ def _columns(rows: list[Listed]) -> tuple[list[str], list[tuple[object, ...]]]:
         "name": [record.name for record in records],
         "waits for": [row.waiting and row.waiting.brief for row in rows],
         "items": [row.tally and row.tally.brief for row in rows],
+        "patch": ["unapplied" if row.is_unapplied else None for row in rows],
     }
-    dull: dict[str, object] = {"session": None, "waits for": None, "items": None}
+    dull: dict[str, object] = {"patch": None, "session": None, "waits for": None, "items": None}
     dull |= {"result": None, "kind": "shell-task", "on": "here"} if is_terminal() else {}
     shown = {name: cells for name, cells in columns.items() if name not in dull or set(cells) - {dull[name]}}
     return list(shown), list(zip(*shown.values(), strict=True))

@@ -201,11 +201,27 @@ class Task:
 
         return b"".join(patches.read(self.session.broker, self.id))
 
-    def apply(self, cwd: str | Path = ".") -> Mapping[str, str]:
-        """Applies that patch, whole or not at all. Returns each path with git's letter for its change."""
+    def apply(self, cwd: str | Path = ".", *, three_way: bool = False, branch: str | None = None) -> Mapping[str, str]:
+        """Applies that patch, whole or not at all. Returns each path with git's letter for its change.
+
+        With `three_way`, a conflict is marked in its file, whose letter is U. A `branch` is made in place of any edit.
+        """
         from pitasks.workspaces import patches
 
-        return patches.apply(self.session.broker, self.id, Path(cwd)) or {}
+        return patches.apply(self.session.broker, self.id, Path(cwd), three_way=three_way, branch=branch)
+
+    def outputs(self) -> Mapping[str, int]:
+        """The size of each file that it kept with `output=`, by its path from the project's root."""
+        from pitasks.workspaces.outputs import getting
+
+        listed = getting.listed(self.session.broker, tasks.look_at(self.session.broker, self.id))
+        return dict(sorted((output.name, output.size) for output in listed))
+
+    def get(self, *paths: str | Path, to: str | Path | None = None, cwd: str | Path = ".") -> list[Path]:
+        """Writes those files, or the ones that `paths` names, below the project's root or `to`. Returns where."""
+        from pitasks.workspaces.outputs import getting
+
+        return getting.get(self.session.broker, self.id, list(map(str, paths)), Path(cwd), Path(to) if to else None)
 
     def close_input(self) -> None:
         tasks.send_input(self.session.broker, self.id, b"")
@@ -250,6 +266,7 @@ class AsyncTask:
         self.press, self.screen, self.forward = threaded(task.press), threaded(task.screen), threaded(task.forward)
         self.kill, self.rerun = threaded(task.kill), threaded(task.rerun)
         self.patch, self.apply = threaded(task.patch), threaded(task.apply)
+        self.outputs, self.get = threaded(task.outputs), threaded(task.get)
         as_map = Map(task.session, task.id)
         self.item, self.results = threaded(as_map.item), threaded(as_map.results)
 

@@ -49,6 +49,10 @@ class HostRules:
         """For text that may be no command at all. Only a denial counts, so nobody is to be asked about it."""
         return self.on_command(line, unsandboxed=False)
 
+    def on_writes(self, paths: Sequence[str]) -> Ruling:
+        """What rules about files say, beyond the verdict on the command that writes these."""
+        return Ruling("allow")
+
     def on_subagent(self, plan: Plan, cwd: str) -> Ruling:
         """May narrow the plan. Whatever it says, the subagent gets `sandbox`."""
         return Ruling("allow")

@@ -30,7 +30,9 @@ def in_terms(text: str, terms: Mapping[str, str] | None = None) -> str:
 
     def word(reference: re.Match[str]) -> str:
         kind, name = reference[1].split(":")
-        return (terms or {}).get(reference[1], ACTIONS[name] if kind == "action" else f"--{name.replace('_', '-')}")
+        return (terms or {}).get(
+            reference[1], ACTIONS[name] if kind == "action" else f"--{name.rstrip('_').replace('_', '-')}"
+        )
 
     return re.sub(_REFERENCE, word, text) if "<<" in text else text
 

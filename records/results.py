@@ -100,6 +100,15 @@ class AttemptResult(Struct, kw_only=True, rename="camel"):
         return self.reason
 
 
+class TestCounts(Struct):
+    """From the JUnit reports among a task's outputs. `failures` names the first few."""
+
+    passed: int = 0
+    failed: int = 0
+    skipped: int = 0
+    failures: list[str] = []
+
+
 class Result(Record, kw_only=True):
     """A record and how the task ended. While it runs, `outcome` is None and `output` is the output so far."""
 
@@ -124,6 +133,12 @@ class Result(Record, kw_only=True):
     items: Tally | None = None
     # With `late_outcome`: its exit code, its output and so on.
     late_ending: "Ending | None" = None
+    # For a task in a workspace: how many files its patch has, and the first of its outputs.
+    changed_files: int | None = None
+    outputs: list[str] | None = None
+    tests: TestCounts | None = None
+    # Set as it is delivered on its launcher's machine: the project's files that have changed since the launch.
+    changed_since: list[str] | None = None
 
     @property
     def ok(self) -> bool:
@@ -186,6 +201,9 @@ class Ending(Struct, kw_only=True, rename="camel", omit_defaults=True):
     cpu_time: float | None = None
     peak_memory: int | None = None
     items: Tally | None = None
+    changed_files: int | None = None
+    outputs: list[str] | None = None
+    tests: TestCounts | None = None
 
 
 decode_record = msgspec.json.Decoder(Record).decode
@@ -222,7 +240,7 @@ def own_output(result: Result) -> str:
 
 _ONLY_WHERE_SET = (
     *("toolCallId", "usage", "denied", "highlights", "extra", "attempts", "itemCount", "items"),
-    *("unreachableSince", "lateOutcome", "lateEnding"),
+    *("unreachableSince", "lateOutcome", "lateEnding", "changedFiles", "outputs", "tests", "changedSince"),
 )
 
 

@@ -19,3 +19,5 @@ class SetupRequest(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     include: tuple[str, ...] = ()
     virtualenv: bytes = b""  # the active one
     permits: dict[str, Permit] | None = None
+    output: tuple[str, ...] = ()
+    source: str | None = None  # the whole id that --from names

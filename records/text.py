@@ -58,10 +58,11 @@ def encodable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def some_of(names: Iterable[str], shown: int = 5) -> str:
-    """The first few names, as in "a, b and 3 more"."""
+def some_of(names: Iterable[str], shown: int = 5, total: int = 0) -> str:
+    """The first few names, as in "a, b and 3 more". Give the `total` if they are not all there."""
     every = list(names)
-    return ", ".join(every[:shown]) + f" and {len(every) - shown} more" * (len(every) > shown)
+    left = max(total, len(every)) - shown
+    return ", ".join(every[:shown]) + f" and {left} more" * (left > 0)
 
 
 def plural(count: int, noun: str) -> str:

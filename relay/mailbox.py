@@ -148,7 +148,7 @@ class Reader(contextlib.AbstractContextManager["Reader"]):
         self._rereads, self.may_only_look = False, heard.replies[0] is None
         self.may_have_more = len(claimed.messages) == count or bool(heard.words)  # Mail may have come after the read.
         self._judge(claimed.left_alone)
-        return list(map(decode_message, claimed.messages))
+        return [decode_message(one, is_delivery=True) for one in claimed.messages]
 
     def _judge(self, silent: Sequence[tuple[str, bytes]]) -> None:
         """A lapsed reservation stands while its process lives. What a dead one had comes with the next read."""

@@ -12,7 +12,7 @@ from pitasks.machine.identity import this_machine
 from pitasks.records.durations import format_duration
 from pitasks.records.results import Goal, Intent, Result, as_it_really_ended, as_json, decode_result, own_output
 from pitasks.records.states import KILL_LABEL
-from pitasks.records.text import for_model, one_line
+from pitasks.records.text import for_model, one_line, some_of
 
 MessageType = Literal["background-task-notification", "subagent_result", "subagent_ping", "task_event", "peer_message"]
 
@@ -63,7 +63,16 @@ class Message(msgspec.Struct, kw_only=True):
         return int(self.entry.partition("-")[0] or 0)
 
 
-def decode_message(stored: StoredMessage) -> Message:
+def as_delivered(result: Result) -> Result:
+    """Looks at which files have changed under a workspace's result, since its reader may take it to be about them."""
+    if result.changed_files is not None or (result.items and result.outcome):
+        from pitasks.workspaces import launches  # Slow to import, and few results need it.
+
+        result.changed_since = launches.changed_since(result.id) or None
+    return result
+
+
+def decode_message(stored: StoredMessage, *, is_delivery: bool = False) -> Message:
     """One that can't be read comes back in the state `undecodable`, with the cause."""
     progress, result = stored.progress, stored.result
     message = Message(id=stored.id, type="unknown", entry=progress.entry, drops=progress.drops)
@@ -79,11 +88,13 @@ def decode_message(stored: StoredMessage) -> Message:
     message.state, message.why, message.reserved = progress.state, progress.why, progress.reserved
     message.intent = progress.intent or sent.intent
     message.wake = sent.wake and message.intent != "nextTurn"
+    if message.result and is_delivery:
+        as_delivered(message.result)
     message.text = result_text(message.result) if message.result else sent.text
     message.details = {**sent.details, **({"taskId": sent.task_id} if sent.task_id else {})}
     if message.result:
         message.details["result"] = {**as_json(message.result), "output": None}
-        for long in ("highlights", "lateEnding"):
+        for long in ("highlights", "lateEnding", "changedSince"):
             message.details["result"].pop(long, None)
     if progress.hops:
         message.details["hops"] = progress.hops
@@ -142,6 +153,13 @@ def headline(result: Result) -> str:
     if result.host and result.host != this_machine().host:
         opening += f" on {one_line(result.host)}"
     facts = [opening + _cause(result), result.items and str(result.items), result.error, result.note]
+    if tests := result.tests:
+        failed = f" ({some_of((quoted(name, 150) for name in tests.failures), 5, tests.failed)})" * bool(tests.failures)
+        facts.append(f"tests: {tests.passed:,} passed, {tests.skipped:,} skipped, {tests.failed:,} failed{failed}")
+    if result.changed_since:
+        facts.append(
+            f"it ran without your later changes to {some_of(quoted(name, 150) for name in result.changed_since)}"
+        )
     if result.unreachable_since:
         facts.append("its worker is out of touch, and its result will arrive when that is back")
     if late := late_outcome(result):

@@ -19,7 +19,7 @@ from pitasks.records.errors import BrokerDown, BrokerError, SessionEnded
 from pitasks.records.results import Result, decode_result
 from pitasks.records.text import one_line
 from pitasks.relay.mailbox import ack_commands
-from pitasks.relay.messages import Envelope, Message, decode_message, unwrapped
+from pitasks.relay.messages import Envelope, Message, as_delivered, decode_message, unwrapped
 
 Mode = WaitMode
 _MANY, _GATHER_SECONDS = 32, 0.005
@@ -95,7 +95,7 @@ class Waiting(contextlib.AbstractContextManager["Waiting"]):
         arrived, self._arrived = self._arrived, []
         for result in results_among(words):
             if self.pending.pop(result.id, False) is None:
-                arrived.append(result)
+                arrived.append(as_delivered(result))
         if self._mode.endswith("watch"):
             arrived += filter(None, map(self._at_watch_lines, words))
         return arrived

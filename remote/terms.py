@@ -11,7 +11,7 @@ from pitasks.relay.messages import Envelope
 class Terms:
     def lent_by(self, spec: Spec) -> list[str]:
         plan = decode_plan(spec.agent) if spec.agent else None
-        return [name for name in (plan.previous, plan.conversation) if name] if plan else []
+        return [*spec.sources, *filter(None, (plan.previous, plan.conversation) if plan else ())]
 
     def event(self, state: TaskState, role: str, envelope: bytes) -> bytes:
         return events.retold(state, role, msgspec.json.decode(envelope, type=Envelope).text)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shlex
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -106,10 +107,15 @@ class Draft(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 def start(context: LaunchContext, work: Work, options: RunOptions) -> Launched:
+    if source := options.get("from_"):
+        options = {**options, "workspace": True}
     checked = draft(work, options, context.default_queue)
     after = whole_ids(context, given) if (given := options.get("after")) else ()
     if after:
         checked.about.options["after"] = after
+    if source:
+        checked.about.options["from_"] = source = whole_ids(context, source)[0]
+        checked.setup, after = msgspec.structs.replace(checked.setup, source=source), [*after, source]
     key = options.get("key")
     if shell := options.get("host_shell"):
         checked.spec.env_file = environment.hand_over(context.broker, checked.head.queue, shell)
@@ -174,7 +180,9 @@ def draft(work: Work, options: RunOptions, default_queue: str | None = None) -> 
         workspace=bool(options.get("workspace")),
         fresh=bool(options.get("fresh")) and _check_fresh(options),
         fingerprint=digest(head.agent or "", text) if options.get("key") else "-",
-        setup=_setup_request(options) if options.get("workspace") or options.get("include") else _NO_SETUP,
+        setup=_setup_request(options)
+        if options.get("workspace") or options.get("include") or options.get("output")
+        else _NO_SETUP,
     )
     if options.get("priority") or options.get("needs") or options.get("retries") or options.get("max_memory"):
         from pitasks.tasks import placement  # Most launches have no use for it.
@@ -191,9 +199,12 @@ def _check_fresh(options: RunOptions) -> bool:
 
 def _setup_request(options: RunOptions) -> SetupRequest:
     if not options.get("workspace"):
-        raise BadInput("<<option:include>> is for a task in a workspace", "add <<option:workspace>>")
+        name = "include" if options.get("include") else "output"
+        raise BadInput(f"<<option:{name}>> is for a task in a workspace", "add <<option:workspace>>")
     active = active_virtualenv(options.get("host_shell"))
-    return SetupRequest(patterns_of(options, "include"), active, options.get("host_permits"))
+    return SetupRequest(
+        patterns_of(options, "include"), active, options.get("host_permits"), patterns_of(options, "output")
+    )
 
 
 def active_virtualenv(shell: HostShell | None) -> bytes:
@@ -282,19 +293,20 @@ def submit(
     if not launch.workspace:
         return Launched(*store())
     from pitasks.tasks import sandboxed_copies, setup  # These are slow to import, and few launches need them.
-    from pitasks.workspaces import sending
+    from pitasks.workspaces import launches, sending
 
     spec = launch.spec
     if spec.sandboxes:
         sandboxed_copies.check_launch(spec)
+    began_ns, origin = time.time_ns(), setup.origin_of(broker, spec, launch.setup)
     leave_out = setup.prepare(broker, task_id, spec, launch.setup, state.queue, launch.env or ())
     try:
         if spec.sandboxes:
             sandboxed_copies.check_files(spec, leave_out)
-        spec.workspace, warm = sending.prepare(
+        spec.workspace, warm, taken = sending.prepare(
             broker,
             task_id,
-            Path(os.fsdecode(spec.cwd)),
+            origin.snapshot if origin else Path(os.fsdecode(spec.cwd)),
             state.queue,
             leave_out=leave_out,
             sandboxes=spec.sandboxes,
@@ -304,7 +316,8 @@ def submit(
         if spec.setup:  # Its includes may have been sent.
             sending.discard(broker, task_id)
         raise
-    state.prefers = warm or None
+    state.prefers, spec.sources = warm or None, origin.sources if origin else []
+    launches.remember(task_id, origin or launches.Launch(taken, leave_out, began_ns, is_awaited=spec.piped))
     try:
         record, is_served = store()
     except (Refused, UnknownTask):

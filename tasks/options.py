@@ -35,6 +35,7 @@ Permits = dict[str, Permit] | None
 Variables = Mapping[str, str] | None
 # Shown each subagent's plan and directory before anything is launched. It may narrow the plan, or raise.
 Review = Callable[[Any, str], None] | None
+TaskId = str | HasId | None
 TaskIds = str | HasId | Sequence[str | HasId] | None
 
 
@@ -58,6 +59,7 @@ VALUE_TYPES: dict[object, ValueType] = {
     Patterns: ValueType(list[str], (str, list, tuple), "a pattern, or a list of them"),
     Ports: ValueType(list[str | int], (int, str, list, tuple), "a port, or a list of them"),
     Permits: ValueType(None, dict, "a dict"),
+    TaskId: ValueType(str, object, "a task, or its id"),
     TaskIds: ValueType(list[str], object, "tasks, or their ids"),
     Goal | None: ValueType(None, Goal, "a pitasks.Goal"),
     Sandbox | None: ValueType(None, Sandbox, "a Sandbox"),
@@ -142,6 +144,13 @@ class LaunchOptions(TypedDict, total=False):
     ]
     max_memory: Annotated[
         Size, Option("Stop it if its processes together use more, such as 2G.", metavar="SIZE", models=False)
+    ]
+    output: Annotated[
+        Patterns, Option("Keep these files of the workspace, for `pitasks get`. Repeatable.", "To keep", "GLOB")
+    ]
+    from_: Annotated[
+        TaskId,
+        Option("Wait for that task, and start from its workspace and outputs.", "Task id", "ID", schedules=False),
     ]
     tool_call_id: Annotated[Text, _FOR_HOSTS]
     parent_tool_call_id: Annotated[Text, _FOR_HOSTS]
@@ -249,6 +258,8 @@ def check_types(given: Mapping[str, object], table: Mapping[str, Option]) -> Non
         if value is not None and not isinstance(value, types):
             then = ", and then send the text with task.input()" * (name == "stdin")
             raise BadInput(f"the option {name} is {of_type(value)}", f"give {wanted}{then}")
+        if value and table[name].type == TaskId and not (isinstance(value, str) or hasattr(value, "id")):
+            raise BadInput(f"the option {name} is {of_type(value)}", f"give {wanted}")
         if value and table[name].type == TaskIds:
             for one in value if isinstance(value, list | tuple | set) else [value]:
                 if not (isinstance(one, Iterable if one is value else str) or hasattr(one, "id")):

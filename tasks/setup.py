@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from pitasks.broker import tasks
 from pitasks.broker.connection import Broker
 from pitasks.broker.stored import Spec
 from pitasks.machine.identity import this_machine
@@ -15,7 +16,9 @@ from pitasks.policy import trust
 from pitasks.records.errors import BadInput, Refused
 from pitasks.records.setup import SetupRequest
 from pitasks.tasks import sandboxed_copies
+from pitasks.workspaces import launches
 from pitasks.workspaces.git import some_paths
+from pitasks.workspaces.launches import Launch
 from pitasks.workspaces.project import Project
 from pitasks.workspaces.project_file import NAME, ProjectFile, from_root
 from pitasks.workspaces.setup import finding, includes
@@ -49,12 +52,30 @@ def _is_trusted(file: ProjectFile) -> bool:
     return any(trust.is_trusted(root, root / NAME, file.content) for root in roots)
 
 
+def origin_of(broker: Broker, spec: Spec, request: SetupRequest) -> Launch | None:
+    """For `--from`: the earlier task's snapshot, and all the tasks that have worked on that."""
+    if not (source := request.source):
+        return None
+    state = tasks.look_at(broker, source).state
+    if state.map or state.persistent or not state.has_workspace:
+        what = "is a map" if state.map else "is persistent" if state.persistent else "has no workspace"
+        raise BadInput(f"{source} {what}, so it leaves no tree to start from", "to wait for it, use <<option:after>>")
+    if not (earlier := launches.recall(state.group or source)):
+        raise Refused(f"{source} was launched on another machine, which has its files", "launch this one there")
+    snapshot, here = earlier.snapshot, Path(os.fsdecode(spec.cwd)).resolve()
+    if Project.around(here).root != snapshot.folder:
+        raise BadInput(f"{source} is of another project", f"launch this one in {str(snapshot.folder)!r}")
+    snapshot = replace(snapshot, prefix=os.fsencode(os.path.relpath(here, snapshot.folder)))
+    return replace(earlier, snapshot=snapshot, sources=[*earlier.sources, source], is_awaited=False)
+
+
 def prepare(
     broker: Broker, task_id: str, spec: Spec, request: SetupRequest, queue: str, own_variables: Collection[bytes]
 ) -> list[str]:
-    """Sets `spec.setup`, and returns what the snapshot must leave out."""
+    """Sets `spec.setup` and `spec.outputs`, and returns what the snapshot must leave out."""
     project, setup, leave_out = plan(Path(os.fsdecode(spec.cwd)), request.virtualenv, queue)
     setup.permits = request.permits
+    spec.outputs = [*setup.settings.outputs, *(from_root(one, project.root, project.prefix) for one in request.output)]
     setup.overridden = [name for name in setup.settings.env if name.encode() in own_variables]
     if names := _included(project, setup, request.include, spec):
         setup.includes = includes.describe(names, follows_links=not spec.sandboxes)

@@ -5,7 +5,8 @@ from pitasks.tasks.options import FOR_COMMANDS, FOR_SUBAGENTS
 
 FOR_MODELS = {
     **{f"option:{name}": f"`{name}`" for name, option in (FOR_COMMANDS | FOR_SUBAGENTS).items() if option.models},
-    **{f"option:{name}": f"`{name}`" for name in ("shards", "jobs", "max_fails")},
+    "option:from_": "`from`",
+    **{f"option:{name}": f"`{name}`" for name in ("shards", "jobs", "max_fails", "to")},
     "option:no_network": "`network: false`",
     "option:no_notify": "`notify: false`",
     "action:force": "ask the user",

@@ -17,8 +17,8 @@ async_task_result child_must_wait pending_count read_async_tasks running_subagen
 MEMBERS = {
     "Session": """agent as_completed close cost incarnation kill_all map messages owed peers release resolve_all run
         schedules send task tasks wait waiting waiting_for""",
-    "Task": """aio apply chunks close_input details done follow forward input kill logs notice patch press record
-        rerun result screen stderr stdout wait wait_ready wait_watch""",
+    "Task": """aio apply chunks close_input details done follow forward get input kill logs notice outputs patch press
+        record rerun result screen stderr stdout wait wait_ready wait_watch""",
     "AsyncSession": "ack agent as_completed cost kill_all map messages peers run send task tasks wait",
 }
 SUBAGENTS = "AgentOptions Delegation Step delegate note_edit ping resume review_state set_review_state"

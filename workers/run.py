@@ -28,6 +28,7 @@ from pitasks.workers.stages.item import item
 from pitasks.workers.stages.launcher_context import launcher_context, note_stricter
 from pitasks.workers.stages.memory_limit import memory_limit
 from pitasks.workers.stages.needs import needs
+from pitasks.workers.stages.outputs import expect_outputs, keep_outputs, lay_sources
 from pitasks.workers.stages.own_variables import own_variables
 from pitasks.workers.stages.pipe import pipe
 from pitasks.workers.stages.sandbox import check_workspace, enter_sandbox, resolve_sandbox
@@ -53,7 +54,10 @@ STAGES = (
     check_workspace,
     fetch_includes,
     workspace,
+    expect_outputs,
+    lay_sources,
     lay_includes,
+    keep_outputs,
     note_left_behind,
     guard,
     launcher_context,
@@ -81,7 +85,7 @@ STAGES = (
 async def execute(run: RunContext) -> Finished:
     """Raises nothing, since every task needs an outcome. It must be started by `start_eagerly`."""
     reason: Reason = "failed"
-    ending = Ending(output="")
+    ending = run.ending = Ending(output="")
     try:
         async with AsyncExitStack() as entered:
             try:
@@ -96,7 +100,7 @@ async def execute(run: RunContext) -> Finished:
                 await run.changed
             await stop_processes(run)
             run.child.close()
-            reason, ending = _conclude(run)
+            reason = _conclude(run)
             if ending.dropped_bytes and run.spec.agent is None and not run.spec.split:
                 run.log.writers["out"].spill()
                 await asyncio.to_thread(add_highlights, ending, run.log, has_failed=reason != "completed")
@@ -113,8 +117,8 @@ async def execute(run: RunContext) -> Finished:
     return Finished(run.id, reason, msgspec.Raw(_encode(ending)), *sizes, is_in_result, run.attempt, took_ms)
 
 
-def _conclude(run: RunContext) -> tuple[Reason, Ending]:
-    status, stopped, ending = run.child.status, run.stopped, Ending(output="")
+def _conclude(run: RunContext) -> Reason:
+    status, stopped, ending = run.child.status, run.stopped, run.ending
     reason: Reason = stopped.reason if stopped else "completed" if status == 0 else "failed"
     if status is not None and reason != "lost" and run.child.has_started:
         ending.exit_code, ending.signal = (status, None) if status >= 0 else (None, -status)
@@ -127,4 +131,4 @@ def _conclude(run: RunContext) -> tuple[Reason, Ending]:
     except Exception as error:
         log.exception("task %s could not be concluded", run.id)
         reason, ending.error = "failed", one_line(f"pitasks failed while ending it: {error!r}", 1000)
-    return reason, ending
+    return reason

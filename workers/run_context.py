@@ -15,6 +15,7 @@ from pitasks.machine.helpers import Helpers
 from pitasks.machine.spawn import MissingDirectory, Spawner
 from pitasks.records.attempts import run_id
 from pitasks.records.errors import PitasksError, in_terms
+from pitasks.records.results import Ending
 from pitasks.records.sandbox import Sandbox
 from pitasks.tasks import terms
 from pitasks.workers.child import Child
@@ -34,6 +35,7 @@ class RunContext:
     inherited: Inheritance
     included: IO[bytes]  # the archive of its includes, if they come from another machine
     copy: Copy  # of a workspace task, in the stages after `workspace`
+    ending: Ending  # once its processes are gone, for stages to add to
     # The settings in which its worker allows it less than its launcher has.
     stricter: list[str]
 

@@ -62,9 +62,13 @@ def _stage(project: Project, staging: Git, patch: Iterable[bytes]) -> None:
         try:
             diffs.both_sides(verbatim, file)
         except GitError:
-            raise Refused("this clone lacks the files that the task started from", "do this where it was launched") from None
+            raise Refused(
+                "this clone lacks the files that the task started from", "do this where it was launched"
+            ) from None
         verbatim.run("checkout-index", "--all", f"--prefix={tree}/")
-        users = Git(tree, staging.env).using(GIT_DIR=staging.line("rev-parse", "--absolute-git-dir"), GIT_WORK_TREE=tree)
+        users = Git(tree, staging.env).using(
+            GIT_DIR=staging.line("rev-parse", "--absolute-git-dir"), GIT_WORK_TREE=tree
+        )
         kept = set(verbatim.names("ls-files", "-z"))
         users.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_separated(set(names) - kept))
         users.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=nul_separated(kept))

@@ -27,7 +27,7 @@ def lay(broker: Broker, copy: Copy, sources: Sequence[str], stopped: Callable[[]
             for output, content in manifest.contents(broker, source, outputs):
                 manifest.write(laying.make_way(copy.path, output.name), output, _unless(stopped, content))
     except OSError as error:
-        raise PitasksError(f"can't lay the files of task {source}: {error}") from None
+        raise PitasksError(f"can't start from task {source}: {error}") from None
     finally:
         copy.start_from_here()
     return patched

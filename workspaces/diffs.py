@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
@@ -11,11 +12,11 @@ from pitasks.records.errors import PitasksError
 from pitasks.workspaces import CHUNK, verbatim
 from pitasks.workspaces.git import Git, GitError, nul_separated, one_a_line, some_paths
 from pitasks.workspaces.project import Project
-from pitasks.workspaces.replacing import Replacement
+from pitasks.workspaces.replacing import Replacement, Review
 from pitasks.workspaces.unconverting import carry_over
 from pitasks.workspaces.verbatim import IndexEntry
 
-_APPLY = ("apply", "--whitespace=nowarn", "--no-ignore-whitespace")
+APPLY = ("apply", "--whitespace=nowarn", "--no-ignore-whitespace")
 
 Files = dict[str, IndexEntry]
 
@@ -47,33 +48,57 @@ class Difference:
             yield from iter(lambda: stream.read(CHUNK), b"")
 
 
-def apply(folder: Path, patch: Iterable[bytes], *, exact: bool = True) -> dict[str, str]:
+def apply(
+    folder: Path, patch: Iterable[bytes], *, exact: bool = True, three_way: bool = False, review: Review | None = None
+) -> dict[str, str]:
     """Merge a patch into the working tree around `folder`. Returns the files that this changed.
 
-    The merge is worked out in a scratch index, and no file is written until all of it is known to fit.
+    The merge is worked out in a scratch index, and no file is written until all of it is known to fit. With
+    `three_way`, a file that both sides changed gets conflict markers if it can have them, and the letter U.
     A patch that is not `exact` is between files as git stores them, not as they are on disk.
     """
     tree = Project.around(folder)
-    with TemporaryDirectory(prefix="pitasks-") as scratch, NamedTemporaryFile(dir=scratch) as file:
+    with TemporaryDirectory(prefix="pitasks-") as scratch:
         git = (tree.git if exact else Git(tree.root)).using(GIT_INDEX_FILE=Path(scratch, "index"))
-        file.writelines(patch)
-        file.flush()
-        if not file.tell():
-            return {}
-        names = sorted({row.split("\t", 2)[2] for row in git.names(*_APPLY, "--numstat", "-z", file.name)})
-        replacement = Replacement(tree.root, names)
-        ours = _as_they_are(git, names)
-        merged = _merged(tree, git, names, ours, file.name)
+        with saved(git, patch) as (file, names):
+            if not names:
+                return {}
+            if review:
+                review([tree.root / name for name in names])
+            replacement = Replacement(tree.root, names)
+            ours = _as_they_are(git, names)
+            merged, both = _merged(git, names, ours, file)
+        if both and not three_way:
+            tree.hand_over(git, [base.blob for base in both.values() if base])  # for `git apply --3way`
+            raise Conflict(f"both changed {some_paths(both)}")
         files = {n: _letter(ours.get(n), merged.get(n)) for n in names if ours.get(n) != merged.get(n)}
         if not exact:
             merged |= {n: _unconverted(git, n, ours.get(n), merged[n]) for n in files if n in merged}
-        with replacement.staging(tree.root / ".git" if (tree.root / ".git").is_dir() else tree.root):
+        with replacement.staging():
             for name, content in _contents(git, {name: merged[name] for name in files if name in merged}):
                 replacement.prepare(name, content, ours.get(name), merged[name])
             if obstacle := replacement.obstacle(files):
                 raise Conflict(obstacle)
             replacement.commit(files)
-        return files
+        return dict(sorted((files | dict.fromkeys(both, "U")).items()))
+
+
+@contextmanager
+def saved(git: Git, patch: Iterable[bytes]) -> Iterator[tuple[str, list[str]]]:
+    """A file that has the patch, and the paths that it changes."""
+    with NamedTemporaryFile(prefix="pitasks-") as file:
+        file.writelines(patch)
+        file.flush()
+        rows = git.names(*APPLY, "--numstat", "-z", file.name) if file.tell() else []
+        yield file.name, sorted({row.split("\t", 2)[2] for row in rows})
+
+
+def both_sides(git: Git, patch: str) -> tuple[Files, Files]:
+    """A patch's files before it and after it. The index is left with the latter."""
+    git.run(*APPLY, f"--build-fake-ancestor={git.env['GIT_INDEX_FILE']}", patch)
+    base = verbatim.entries(git)
+    git.run(*APPLY, "--cached", patch)
+    return base, verbatim.entries(git)
 
 
 def _as_they_are(git: Git, names: list[str]) -> Files:
@@ -83,51 +108,50 @@ def _as_they_are(git: Git, names: list[str]) -> Files:
     return verbatim.entries(git)
 
 
-def _merged(project: Project, git: Git, names: list[str], ours: Files, patch: str) -> Files:
-    """`git apply --3way` would do, but before git 2.32 it writes to the working tree."""
-    fresh = git.using(GIT_INDEX_FILE=git.env["GIT_INDEX_FILE"] + ".base")
+def _merged(git: Git, names: list[str], ours: Files, patch: str) -> tuple[Files, dict[str, IndexEntry | None]]:
+    """The files, and the base of each that conflicts. Before git 2.32, `git apply --3way` would write to the tree."""
     try:
-        git.run(*_APPLY, f"--build-fake-ancestor={fresh.env['GIT_INDEX_FILE']}", patch)
-        base = verbatim.entries(fresh)
-        fresh.run(*_APPLY, "--cached", patch)
+        base, theirs = both_sides(git.using(GIT_INDEX_FILE=git.env["GIT_INDEX_FILE"] + ".base"), patch)
     except GitError:  # this clone never had the files that the task started from
-        return _patched(git, ours, patch)
-    theirs, merged, both = verbatim.entries(fresh), {}, []
+        return _patched(git, ours, patch), {}
+    merged, both = {}, {}
     for name in names:
         was, mine, wanted = base.get(name), ours.get(name), theirs.get(name)
         if mine in (was, wanted):
-            merged[name] = wanted
-        elif was and mine and wanted and (entry := _merged_file(git, was, mine, wanted)):
-            merged[name] = entry
-        else:
-            both.append(name)
-    if both:
-        project.hand_over(git, [base[name].blob for name in both if name in base])  # for `git apply --3way`
-        raise Conflict(f"both changed {some_paths(both)}")
-    return {name: entry for name, entry in merged.items() if entry}
+            merged[name], is_clean = wanted, True
+        elif mine and wanted:
+            merged[name], is_clean = _merged_file(git, was, mine, wanted)
+        else:  # One side deleted it, so the other's is kept to choose from.
+            merged[name], is_clean = mine or wanted, False
+        if not is_clean:
+            both[name] = was
+    return {name: entry for name, entry in merged.items() if entry}, both
 
 
-def _merged_file(git: Git, base: IndexEntry, ours: IndexEntry, theirs: IndexEntry) -> IndexEntry | None:
-    if not (base.is_regular and ours.is_regular and theirs.is_regular):
-        return None
-    mode = ours.mode if theirs.mode == base.mode else theirs.mode
-    if len({base.blob, ours.blob, theirs.blob}) < 3:
-        return IndexEntry(mode, ours.blob if theirs.blob == base.blob else theirs.blob)
+def _merged_file(git: Git, base: IndexEntry | None, ours: IndexEntry, theirs: IndexEntry) -> tuple[IndexEntry, bool]:
+    """And whether it is free of conflicts. One that can have no markers, such as a picture, stays ours."""
+    if not all(entry.is_regular for entry in (base or ours, ours, theirs)):
+        return ours, False
+    mode = ours.mode if not base or theirs.mode == base.mode else theirs.mode
+    if base and len({base.blob, ours.blob, theirs.blob}) < 3:
+        return IndexEntry(mode, ours.blob if theirs.blob == base.blob else theirs.blob), True
     with TemporaryDirectory(prefix="pitasks-") as scratch:
-        sides = [Path(scratch, entry.blob) for entry in (ours, base, theirs)]
-        for side in sides:
-            with git.streaming("cat-file", "blob", side.name) as content, side.open("wb") as file:
-                shutil.copyfileobj(content, file)
-        if git.maybe("merge-file", *sides) is None:
-            return None
-        return IndexEntry(mode, git.line("hash-object", "-w", "--no-filters", sides[0]))
+        sides = {Path(scratch, label): entry for label, entry in (("yours", ours), ("base", base), ("task", theirs))}
+        for side, entry in sides.items():
+            side.touch()
+            if entry:
+                with git.streaming("cat-file", "blob", entry.blob) as content, side.open("wb") as file:
+                    shutil.copyfileobj(content, file)
+        labels = [word for side in sides for word in ("-L", side.name)]
+        is_clean = git.maybe("merge-file", *labels, *sides) is not None and base is not None
+        return IndexEntry(mode, git.line("hash-object", "-w", "--no-filters", Path(scratch, "yours"))), is_clean
 
 
 def _patched(git: Git, ours: Files, patch: str) -> Files:
     try:
-        git.run(*_APPLY, "--cached", patch)
+        git.run(*APPLY, "--cached", patch)
     except GitError as error:
-        if git.maybe(*_APPLY, "--cached", "--reverse", "--check", patch) is not None:
+        if git.maybe(*APPLY, "--cached", "--reverse", "--check", patch) is not None:
             return ours  # it was applied earlier
         causes = [line.rpartition("error: ")[2] for line in str(error).split("\n") if "error: " in line]
         raise Conflict("; ".join(causes[-5:]) or str(error)) from None

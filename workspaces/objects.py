@@ -16,7 +16,8 @@ from pathlib import Path
 
 from pitasks.machine.files import read_or_empty, write_atomically
 from pitasks.records.errors import PitasksError
-from pitasks.workspaces import CHUNK, KEPT_FOR, MAX_TRANSFER, verbatim
+from pitasks.workspaces import CHUNK, KEPT_FOR, verbatim
+from pitasks.workspaces import MAX_TRANSFER as MAX_TRANSFER
 from pitasks.workspaces.git import Git, GitError, one_a_line, some_paths
 
 # A tree is offered as a base for half as long as it is kept, so it is still there for a task that queued for days.

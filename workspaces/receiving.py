@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from pitasks.broker import tasks
 from pitasks.broker import workspaces as store
@@ -16,7 +17,7 @@ from pitasks.machine.files import remove_path
 from pitasks.machine.identity import this_machine
 from pitasks.records.errors import BrokerDown, BrokerError, PitasksError
 from pitasks.records.text import plural
-from pitasks.workspaces import format1, format_of, patches, places, pool
+from pitasks.workspaces import format1, format_of, patches, places, pool, shelf
 from pitasks.workspaces.copies import Copy
 from pitasks.workspaces.git import GitError
 from pitasks.workspaces.objects import ObjectStore
@@ -50,6 +51,7 @@ def tidy() -> None:
             with suppress(OSError):
                 remove_path(path)
     tidy_projects()
+    shelf.drop_expired(shelf.folder())
     for local in local_stores().values():
         if local.path.exists():
             with local.locked():
@@ -72,7 +74,7 @@ def enter(broker: Broker, worker: str, task: TaskState, spec: Spec, stopped: Cal
     except (PitasksError, OSError) as error:
         with suppress(PitasksError, OSError):
             if not _is_replaced(broker, task):
-                store.store_patch(broker, task.id, PatchSummary(0))
+                store.store_summary(broker, task.id, PatchSummary(0))
         with suppress(OSError):
             if copy:
                 copy.drop()
@@ -104,23 +106,31 @@ def _objects_at_origin(snapshot: Snapshot) -> Path | None:
     return source.path / "objects" if source.holds(snapshot.trees) and source.can_reach_all else None
 
 
-def leave(broker: Broker, task: TaskState, copy: Copy) -> str:
-    """Stores the patch and removes the copy, or leaves both to the worker's duty. Returns a note for the result."""
-    task_id = copy.task_id
+def leave(broker: Broker, task: TaskState, copy: Copy) -> tuple[str, int]:
+    """Stores the patch and removes the copy, or leaves both to the worker's duty.
+
+    Returns a note for the result, and how many files the stored patch has.
+    """
+    call = call_for(task, "apply")
     try:
         if _is_replaced(broker, task):
             copy.remove()
-            return "workspace: its changes were dropped, since the task is being tried again"
+            return "workspace: its changes were dropped, since the task is being tried again", 0
         summary = patches.bring_back(broker, copy, is_first_try=not task.retries, is_retry=bool(task.earlier))
     except (PitasksError, OSError):
-        return f"workspace: once {this_machine().host} has stored its patch, `pitasks apply {task_id}` applies it"
+        return f"workspace: once {this_machine().host} has stored its patch, {call} applies it", 0
     finally:
         copy.unlock()
     if summary.problem:
-        return f"workspace: no patch was stored: {summary.problem}"
+        return f"workspace: no patch was stored: {summary.problem}", 0
     if not summary.files:
-        return "workspace: no files changed"
-    return f"workspace: {plural(summary.files, 'file')} changed; `pitasks apply {task_id}` applies the patch"
+        return "workspace: no files changed", 0
+    return f"workspace: {plural(summary.files, 'file')} changed; {call} applies the patch", summary.files
+
+
+def call_for(task: TaskState, action: Literal["apply", "get"]) -> str:
+    """As the task's launcher would make it."""
+    return f"`pitasks {action} {task.id}`" if task.launched_by == "command" else f"bg_take with `{action}`"
 
 
 def fetch(broker: Broker, worker: str, packs: Sequence[Pack], until: Sequence[str] = ()) -> None:

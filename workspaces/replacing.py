@@ -6,7 +6,7 @@ The new files are written first, elsewhere. What is left is only moves, and each
 import os
 import shutil
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from tempfile import mkdtemp
@@ -14,6 +14,9 @@ from tempfile import mkdtemp
 from pitasks.records.errors import PitasksError
 from pitasks.workspaces.git import some_paths
 from pitasks.workspaces.verbatim import IndexEntry
+
+# Shown the paths that may be written, before any is. It raises to refuse.
+Review = Callable[[Sequence[Path]], None]
 
 
 class Replacement:
@@ -26,19 +29,27 @@ class Replacement:
         self._holds_originals = False
 
     @contextmanager
-    def staging(self, parent: Path) -> Iterator[None]:
+    def staging(self) -> Iterator[None]:
+        dot_git = self._root / ".git"  # There, git and file watchers see no drafts.
+        parent = dot_git if _is_folder(dot_git) and os.access(dot_git, os.W_OK) else self._root
         self._folder = Path(mkdtemp(prefix="pitasks-apply-", dir=parent))
         try:
             yield
+        except PitasksError:  # Some are OSErrors too.
+            raise
         except OSError as error:
             state = f"your earlier files are in {self._folder}" if self._holds_originals else "nothing was changed"
-            raise PitasksError(f"can't write the patch's files: {error}; {state}") from None
+            raise PitasksError(f"can't write the task's files: {error}; {state}") from None
         finally:
             if not self._holds_originals:
                 shutil.rmtree(self._folder)
 
+    def draft(self, name: str) -> Path:
+        """Where to write what is to become this file."""
+        return self._new.setdefault(name, self._folder / str(len(self._new)))
+
     def prepare(self, name: str, content: bytes, before: IndexEntry | None, after: IndexEntry) -> None:
-        draft = self._new[name] = self._folder / str(len(self._new))
+        draft = self.draft(name)
         if not after.is_regular:
             draft.symlink_to(os.fsdecode(content))
             return

@@ -25,6 +25,7 @@ _PARCEL_BYTES = 32 * 1024
 class Prepared(NamedTuple):
     workspace: bytes  # for the task's spec
     warm: list[str]  # the machines that have a warm copy for it
+    snapshot: Snapshot
 
 
 def prepare(
@@ -55,7 +56,9 @@ def prepare(
     if queue != here.queue and not travels:  # A worker on another machine may yet join.
         supplying.stand_by_for(broker, task_id)
     warm = {taker.machine for taker in takers if key in taker.offer} if len(takers) > 1 and key else ()
-    return Prepared(msgspec.msgpack.encode(msgspec.structs.replace(taken, parcel=parcel, fresh=fresh)), sorted(warm))
+    return Prepared(
+        msgspec.msgpack.encode(msgspec.structs.replace(taken, parcel=parcel, fresh=fresh)), sorted(warm), taken
+    )
 
 
 def discard(broker: Broker, task_id: str) -> None:

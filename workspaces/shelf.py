@@ -13,10 +13,11 @@ from typing import IO, NamedTuple
 from pitasks.broker import shelf as in_redis
 from pitasks.broker.connection import Broker
 from pitasks.broker.shelf import Part as Part
+from pitasks.broker.tasks import Details
 from pitasks.machine import settings
 from pitasks.machine.files import remove_path
 from pitasks.records import limits
-from pitasks.records.errors import Refused
+from pitasks.records.errors import BadInput, Refused
 
 _CHUNK = limits.SHELF_CHUNK
 _WORDS: dict[Part, str] = {"patch": "patch", "commits": "commits", "manifest": "outputs", "outputs": "outputs"}
@@ -62,6 +63,17 @@ def offer(broker: Broker, task_id: str, part: Part) -> bool:
     return is_moved
 
 
+def check_ended(details: Details, what: str) -> None:
+    """Raises unless the task is one that may have left a patch and outputs."""
+    result, task_id = details.result, details.result.id
+    if not details.state.has_workspace:
+        raise BadInput(f"task {task_id} has no {what}: it was launched without <<option:workspace>>")
+    if details.state.map:
+        raise BadInput(f"a map has no {what} of its own", f"name one of its items, such as {task_id}.1")
+    if not result.outcome:
+        raise Refused(f"task {task_id} is still {result.state}, so it has no {what} yet: pitasks wait {task_id}")
+
+
 def read(broker: Broker, task_id: str, span: Span) -> Generator[bytes, None, None]:
     if (count := in_redis.count(broker, task_id, span.part)) is not None:
         numbers = range(span.start // _CHUNK, min(count, -(-span.end // _CHUNK)))
@@ -75,7 +87,7 @@ def read(broker: Broker, task_id: str, span: Span) -> Generator[bytes, None, Non
         try:
             stream = open_stream(broker, task_id, "outputs", span)
         except WorkerAway as away:
-            raise WorkerAway(f"{away.cause}, and its disk has the {_WORDS[span.part]}", away.hint) from None
+            raise WorkerAway(f"{away.cause}, and its disk has the {_WORDS[span.part]}", away.fix) from None
         with stream:
             yield from stream
 

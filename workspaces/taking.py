@@ -71,6 +71,11 @@ def _with_own_files(project: Project, patterns: Sequence[str]) -> bytes:
     return os.fsencode("\n".join(patterns))
 
 
+def as_it_stands(project: Project, leave_out: Sequence[str]) -> Folder:
+    """What a snapshot would hold. Nothing is written."""
+    return _Taking(project, _recall(project), os.fsencode("\n".join(leave_out))).as_it_stands()
+
+
 def _recall(project: Project) -> _Memory:
     with suppress(msgspec.DecodeError):  # there is none, or another version wrote it
         memory = msgspec.msgpack.decode(read_or_empty(project.memory), type=_Memory)
@@ -130,6 +135,13 @@ class _Taking:
         if self._unread:  # now and then, for a machine that has no worker
             tidy_projects()
         return taken
+
+    def as_it_stands(self) -> Folder:
+        scan = Scan(self._root, self._scope_at, is_copy=False)
+        with self._running:
+            scan.look(self._memory.top)
+        scan.read(LooseObjects(self._store.object_format, None))
+        return self._memory.top
 
     def exposed(self, is_hidden: Callable[[str], bool]) -> list[str]:
         scan, root = Scan(self._root, self._scope_at, is_copy=False), self._project.root

@@ -80,7 +80,7 @@ def _remove(broker: Broker, copy: Copy, force: bool) -> None:
     try:
         if force:
             if details and not store.patch_summary(broker, copy.task_id):
-                store.store_patch(broker, copy.task_id, PatchSummary(0, "its worktree was removed with --force"))
+                store.store_summary(broker, copy.task_id, PatchSummary(0, "its worktree was removed with --force"))
             copy.remove()
         elif not details:
             raise Refused(f"task {copy.task_id} is not in this broker, so its changes can't be stored; add --force")

@@ -13,7 +13,7 @@ COUNTS = ("PING", "TIME", "EXISTS", "SCARD", "LLEN", "HLEN", "ZSCORE")
 
 # For confined tasks, and so for added machines too.
 _TASKS = [
-    ("HGET", {keys.TASK: "task_or_this", keys.PATCH: "task"}),
+    ("HGET", {keys.TASK: "task_or_this", keys.PATCH: "streamed_task"}),
     ("GET", {keys.MAP_ITEMS: "task"}),
     ("SET", {keys.MAP_ITEMS: "new_map"}),
     ("LRANGE", {keys.MAP_ENDED: "task"}),

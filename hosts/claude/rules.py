@@ -107,6 +107,17 @@ class ClaudeRules(HostRules):
         verdict = self._plugin.check("Bash", command=line)
         return Ruling("deny", verdict.reason) if verdict.decision == "deny" and verdict.rule else Ruling("allow")
 
+    def on_writes(self, paths: Sequence[str]) -> Ruling:
+        has_rules = any(any(self._facts.rules(kind)) for kind in ("deny", "ask"))
+        ruling = Ruling("allow")
+        for path in paths if has_rules else ():
+            verdict = self._plugin.check("Write", file_path=path, content="")
+            if verdict.decision == "deny":
+                return Ruling("deny", verdict.reason)
+            if verdict.decision == "ask" and verdict.rule:
+                ruling = Ruling("ask", f"The rule {verdict.rule} asks about {path}")
+        return ruling
+
     def on_subagent(self, plan: Plan, cwd: str) -> Ruling:
         # Claude Code applies these rules as it starts an agent, and gives no verdict on them before.
         names = {"Agent", "Task", f"Agent({plan.agent})", f"Task({plan.agent})"}

@@ -11,6 +11,7 @@ from pitasks.tasks.options import FOR_COMMANDS, FOR_SUBAGENTS, VALUE_TYPES, Opti
 
 Duration = float | str
 _MOST_USED = ("name", "cwd", "on", "workspace")
+_UNLISTED = Meta(extra_json_schema={"unlisted": True})
 T = TypeVar("T", bound="Arguments")
 
 
@@ -24,11 +25,12 @@ def _with_options(table: dict[str, Option], explained: Container[str] = ()) -> C
     Those that another tool has `explained` are taken too, but only the most used are in the schema, with no hint.
     """
 
-    def field(name: str, option: Option) -> tuple[str, Any, None]:
+    def field(name: str, option: Option) -> tuple[str, Any, Any]:
         kind = Literal[option.model_choices] if option.model_choices else VALUE_TYPES[option.type].json
+        default = msgspec.field(default=None, name=name.rstrip("_"))  # Only Python can't say `from`.
         if name not in explained:
-            return name, Annotated[kind, Meta(description=option.hint)], None
-        return name, Annotated[kind, Meta(extra_json_schema={"unlisted": name not in _MOST_USED})], None
+            return name, Annotated[kind, Meta(description=option.hint)], default
+        return name, Annotated[kind, Meta(extra_json_schema={"unlisted": name not in _MOST_USED})], default
 
     fields = [field(name, option) for name, option in table.items() if option.models]
     return lambda own: msgspec.defstruct(own.__name__, fields, bases=(own,), kw_only=True)
@@ -92,6 +94,16 @@ class Input(Arguments):
     close: Annotated[bool, Meta(description="Then close stdin")] = False
 
 
+class Take(Arguments):
+    id: str
+    action: Literal["apply", "get"]
+    # The replies name these where they are of use.
+    paths: Annotated[list[str], _UNLISTED] = []
+    to: Annotated[str, _UNLISTED] = ""
+    markers: Annotated[bool, _UNLISTED] = False
+    branch: Annotated[str, _UNLISTED] = ""
+
+
 class Resume(Arguments):
     id: str
     task: str
@@ -120,13 +132,13 @@ class Ping(Arguments):
 
 def parse(given: object, kind: type[T]) -> T:
     """Forgives the slips that can mean only one thing: a null, a quoted number, one id in place of a list."""
-    names = kind.__struct_fields__
+    names = kind.__struct_encode_fields__
     if not isinstance(given, dict):
         raise BadInput("the arguments must be an object")
     values = {name: value for name, value in given.items() if value is not None}
     if "ids" in names and "id" in values and "ids" not in values:
         values["ids"] = values.pop("id")
-    for name in ("ids", "after", "include"):
+    for name in ("ids", "after", "include", "output", "paths"):
         if isinstance(values.get(name), str):
             values[name] = [values[name]] if values[name] else []
     if isinstance(values.get("items"), list):

@@ -32,6 +32,8 @@ def launch_options(call: Call, given: arguments.Arguments, table: dict[str, Opti
         for name, value in values.items()
         if value not in (None, "") and (value or table[name].type not in (Duration, Whole))
     }
+    if source := chosen.get("from_"):
+        chosen |= {"from_": own_task(call, source), "workspace": True}
     cwd = chosen.get("cwd", call.cwd)
     return chosen | {
         "cwd": cwd if cwd.startswith("~") else os.path.join(call.cwd, cwd),  # Whose home depends on where it runs.

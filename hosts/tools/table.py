@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pitasks.agents.catalog import discover
-from pitasks.hosts.tools import agents, arguments, inputs, logs, schedules, shell, waits
+from pitasks.hosts.tools import agents, arguments, inputs, logs, schedules, shell, taking, waits
 from pitasks.hosts.tools.calls import Call, NeedsConfirmation, Reply
 from pitasks.hosts.tools.times import read_times
 from pitasks.records.errors import PitasksError, SessionEnded
@@ -49,6 +49,7 @@ TOOLS = (
     Tool("bg_wait", waits.wait, read_only=True),
     Tool("bg_kill", shell.kill),
     Tool("bg_input", inputs.send_input),
+    Tool("bg_take", taking.take),
     Tool("subagent", agents.delegate),
     Tool("subagent_resume", agents.resume),
     Tool("cron_manage", schedules.manage, lasting=True),

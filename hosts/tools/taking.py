@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from pitasks.hosts.rules import Ruling
@@ -16,6 +17,7 @@ from pitasks.records.errors import BadInput, Refused
 from pitasks.records.text import encodable, plural, some_of
 from pitasks.relay.messages import wrapped
 from pitasks.workspaces import patches
+from pitasks.workspaces.diffs import Conflict
 from pitasks.workspaces.git import some_paths
 from pitasks.workspaces.outputs import getting
 
@@ -23,26 +25,23 @@ _MOST_LISTED = 100
 
 
 def take(call: Call, given: arguments.Take) -> Reply:
-    """Apply a workspace's patch, or get its outputs."""
+    """Take a patch or outputs."""
     task_id, broker, cwd = own_task(call, given.id).id, call.session.broker, Path(call.cwd)
     if given.action == "get":
         line = ["pitasks", "get", task_id, *given.paths, *["--to", given.to] * bool(given.to)]
         to = Path(given.to) if given.to else None
-        written = getting.get(broker, task_id, given.paths, cwd, to, lambda paths: _permit(call, line, paths))
+        written = getting.get(broker, task_id, given.paths, cwd, to, partial(_permit, call, line))
         return _listing(f"Got {plural(len(written), 'file')}.", [os.path.relpath(path, cwd) for path in written])
     if given.paths or given.to:
         raise BadInput("a patch is applied whole, to this project", "leave out `paths` and `to`")
     line = ["pitasks", "apply", task_id, *["--3way"] * given.markers, *["--branch", given.branch] * bool(given.branch)]
     if given.branch and call.rules.sandbox():  # Git would run the repository's filters outside the sandbox.
         raise Refused("a branch can't be made from a sandbox", f"ask the user to run `{shlex.join(line)}`")
-    files = patches.apply(
-        broker,
-        task_id,
-        cwd,
-        three_way=given.markers,
-        branch=given.branch or None,
-        review=lambda paths: _permit(call, line, paths),
-    )
+    try:
+        review = partial(_permit, call, line)
+        files = patches.apply(broker, task_id, cwd, three_way=given.markers, branch=given.branch or None, review=review)
+    except Conflict as conflict:
+        raise Refused(str(conflict), "add `markers: true` to mark the conflicts, or `branch` to make one") from None
     headline = "Applied, with conflicts to resolve in each file marked U." if "U" in files.values() else "Applied."
     return _listing(headline if files else "Nothing changed.", [f"{letter} {name}" for name, letter in files.items()])
 

@@ -56,7 +56,7 @@ def test_all_descriptions_and_schemas_stay_under_2000_tokens(tmp_path, monkeypat
         )
     tools = {tool.name: tool for tool in (*TOOLS, *offered(cwd=str(tmp_path)))}.values()
     text = json.dumps([{"name": t.name, "description": t.description, "input_schema": t.schema} for t in tools])
-    assert (len(tools), "helper-0" in text) == (12, True)
+    assert (len(tools), "helper-0" in text) == (13, True)
     assert len(text) / CHARACTERS_PER_TOKEN < 2000
 
 

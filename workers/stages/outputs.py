@@ -15,7 +15,6 @@ from pitasks.workspaces.outputs import junit, keeping
 from pitasks.workspaces.setup.plan import Setup
 
 
-
 @stage(when=lambda run: run.spec.outputs)
 async def expect_outputs(run: RunContext) -> AsyncIterator[None]:
     installations = read_spec(run.spec.setup, Setup).installations if run.spec.setup else []
@@ -54,11 +53,14 @@ def _keep(run: RunContext, earlier: dict[str, int]) -> list[str]:
         size = format_memory(sum(output.size for output in kept.outputs))
         place = f", on the disk of {run.worker.plan.host}" * kept.is_on_disk
         call = receiving.call_for(run.state, "get")
+        call += " (and any `paths`, `to`)" * (run.state.launched_by != "command")
         notes.append(f"{call} fetches {plural(len(names), 'output')} ({size}{place}): {some_paths(names)}")
         run.ending.outputs = list(map(encodable, names[: limits.OUTPUTS_LISTED]))
         # A report that was there before the task is a fixture, or an earlier task's.
         files = {output.name: run.copy.path / output.name for output in kept.outputs if not output.is_link}
-        run.ending.tests = junit.count(path for name, path in files.items() if path.stat().st_ctime_ns != earlier.get(name))
+        run.ending.tests = junit.count(
+            path for name, path in files.items() if path.stat().st_ctime_ns != earlier.get(name)
+        )
     if kept.refused:
         most = f"{limits.OUTPUT_FILES:,} files, {format_memory(limits.OUTPUTS_BYTES)} or the disk's free space"
         notes.append(f"outputs past the limit of {most} were not kept: {some_paths(kept.refused)}")

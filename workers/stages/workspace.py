@@ -21,4 +21,5 @@ async def workspace(run: RunContext) -> AsyncIterator[None]:
     try:
         yield
     finally:
-        run.notes.append(await asyncio.to_thread(receiving.leave, broker, run.state, copy))
+        note, run.ending.changed_files = await asyncio.to_thread(receiving.leave, broker, run.state, copy)
+        run.notes.append(note)

@@ -11,7 +11,7 @@ from pitasks.broker import tasks
 from pitasks.broker.connection import Broker
 from pitasks.broker.tasks import Details
 from pitasks.records.errors import BadInput, Refused
-from pitasks.workspaces import launches, patches
+from pitasks.workspaces import launches, shelf
 from pitasks.workspaces.git import some_paths
 from pitasks.workspaces.outputs import manifest
 from pitasks.workspaces.outputs.manifest import Output
@@ -22,7 +22,7 @@ _WAY_OUT = "move those away, or fetch to another folder with <<option:to>>"
 
 
 def listed(broker: Broker, details: Details) -> list[Output]:
-    patches.check_ended(details, "outputs")
+    shelf.check_ended(details, "outputs")
     result = details.result
     # A lost task's are kept later, so its result can't list them.
     may_be_late = result.state == "lost" and result.started_at is not None

@@ -75,7 +75,9 @@ def keep(broker: Broker, copy: Copy) -> Kept | None:
     is_on_disk = True
     with suppress(BrokerError):  # They are safe where they are.
         if shelf.offer(broker, copy.task_id, "manifest"):
-            is_on_disk = size > 0 and not (size <= limits.REDIS_OUTPUTS and shelf.offer(broker, copy.task_id, "outputs"))
+            is_on_disk = size > 0 and not (
+                size <= limits.REDIS_OUTPUTS and shelf.offer(broker, copy.task_id, "outputs")
+            )
     return Kept(outputs, names[len(outputs) :][::-1], is_on_disk)
 
 

@@ -5,6 +5,7 @@ import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from hashlib import sha256
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 import msgspec
@@ -16,6 +17,7 @@ from pitasks.workspaces import shelf
 
 # Unwanted bytes that cost less to read than a new request does.
 _WORTH_SKIPPING = 4 * limits.MIB
+_MOST_CHUNKS = 128
 
 
 class Output(msgspec.Struct, frozen=True, array_like=True):
@@ -38,8 +40,10 @@ class Output(msgspec.Struct, frozen=True, array_like=True):
 
 def read(broker: Broker, task_id: str) -> list[Output]:
     """Another machine wrote it, so no name is trusted to stay inside a folder."""
+    with closing(shelf.read(broker, task_id, shelf.Span("manifest"))) as chunks:
+        content = b"".join(islice(chunks, _MOST_CHUNKS))
     try:
-        listed = msgspec.msgpack.decode(b"".join(shelf.read(broker, task_id, shelf.Span("manifest"))), type=list[Output])
+        listed = msgspec.msgpack.decode(content, type=list[Output])
     except msgspec.DecodeError as error:
         raise PitasksError(f"the list of the outputs of task {task_id} is damaged: {error}") from None
     links = {output.name.casefold() for output in listed if output.is_link}
