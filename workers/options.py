@@ -70,7 +70,7 @@ class Options:
             embedded=self.embedded,
             has=stock.amounts,
             gpus=stock.gpus,
-            given=list(self.has),
+            given=[] if self.embedded else list(self.has),  # A private broker's workers share one setting.
         )
 
     def folder(self, use: str) -> Path:

@@ -17,6 +17,7 @@ from pitasks.broker.working import Assigned
 from pitasks.records.errors import BrokerError
 from pitasks.tasks import environment
 from pitasks.workers.contact import Contact
+from pitasks.workers.gauges import Gauges
 from pitasks.workers.options import Options
 from pitasks.workers.outbox import Outbox
 from pitasks.workers.runs import Runs
@@ -39,6 +40,7 @@ class Service:
         self.contact = Contact(options.address, plan, self._on_claim)
         self.outbox = Outbox(plan.name, self.contact, mirror, self._on_settled)
         self.worker = Worker(options, plan, self.contact, self.outbox, guardian)
+        self.gauges = Gauges(plan.name, options.keep_free)
         self._runs = Runs(self.worker, mirror)
         self._services = Services(self.worker, self._runs.running)
         environment.note_served(options.address, plan.queues)
@@ -92,6 +94,7 @@ class Service:
         assigned = await self.contact.enrol([*self._only, *self._runs.running, *self.outbox.unconfirmed])
         with contextlib.suppress(BrokerError):  # A duty repeats it.
             await asyncio.to_thread(self.announce)
+        await link.call(self.gauges.read())  # Ahead of its first claim.
         if self.draining:
             await link.call(fleet.drain(worker=self.plan.name, order=self.draining))
         if is_return:

@@ -127,6 +127,9 @@ def test_a_stock_worker_runs_and_stops_shell_tasks(server, queue):
     with pitasks.Session() as session, stock_worker(server):
         good, bad = (session.run(command, on="default") for command in ("echo hi", "echo no; exit 3"))
         assert [(one.output, one.exit_code) for one in session.wait([good, bad], 60)] == [("hi\n", 0), ("no\n", 3)]
+        flaky = session.run("[ $PITASKS_ATTEMPT = 2 ]", on="default", retries=1)
+        assert "can't set aside" in session.run("true", on="default", needs="cpu=1").wait(60).error
+        assert [one.reason for one in flaky.wait(60).attempts] == ["failed", "completed"]
         doomed = session.run("setsid sleep 300 & echo $!; wait", on="default")
         [pid] = pids_from(doomed, 1)
         doomed.kill()

@@ -76,10 +76,9 @@ def test_each_gpu_task_gets_its_own_device_and_ps_and_show_say_why_one_waits(ser
 
 
 def test_a_worker_starts_nothing_while_memory_is_nearly_out(server, start_worker):
-    worker = start_worker("--keep-free", "90T", "--lease", 2)
-    until(lambda: info_of(server, worker).short_of_memory)
     with pitasks.Session() as session:
         task = session.run("true")
+        worker = start_worker("--keep-free", "90T", "--lease", 2)
         await_beats(server, worker, 2)
         assert "is nearly out of memory" in parts.pitasks("show", task.id).stdout
         assert "low-memory" in parts.pitasks("workers").stdout
