@@ -74,7 +74,7 @@ def free_memory() -> int:
         import psutil
 
         return int(psutil.virtual_memory().available)
-    free = [1024 * _figure("/proc/meminfo", "MemAvailable:")]
+    free = [1024 * _figure("/proc/meminfo", "MemAvailable:") or total_memory()]  # A sandbox may hide the file.
     for group, most in _memory_quotas():
         caches = sum(_figure(f"{group}/memory.stat", name) for name in ("active_file", "inactive_file"))
         free.append(most - _figure(f"{group}/memory.current", "") + caches)

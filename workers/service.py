@@ -94,7 +94,8 @@ class Service:
         assigned = await self.contact.enrol([*self._only, *self._runs.running, *self.outbox.unconfirmed])
         with contextlib.suppress(BrokerError):  # A duty repeats it.
             await asyncio.to_thread(self.announce)
-        await link.call(self.gauges.read())  # Ahead of its first claim.
+        with contextlib.suppress(OSError):  # Likewise, but this must come before its first claim.
+            await link.call(self.gauges.read())
         if self.draining:
             await link.call(fleet.drain(worker=self.plan.name, order=self.draining))
         if is_return:
