@@ -10,7 +10,7 @@ from pitasks.records.errors import BrokerDown
 from pitasks.relay.messages import headline
 from pitasks.relay.waiting import Waiting
 from pitasks.session import Session
-from pitasks.tasks import silence
+from pitasks.tasks import leases, silence
 
 # A worker that is in touch takes 8 s at most: 3 s of grace, and 5 s for SIGKILL to work.
 _PATIENCE_SECONDS = 10
@@ -30,7 +30,7 @@ def command(ids: tuple[str, ...], origin: str, force: bool, no_wait: bool, json:
         session = join_session()
         named = list(dict.fromkeys(session.resolve_all([one for one in ids if one != "all"])))
         asked = [task.id for task in session.kill_all(origin, force=force)] if "all" in ids else []
-        asked += silence.stop(session.broker, named, origin, force=force)
+        asked += leases.kill(session.broker, named, origin, force=force)
     except BrokerDown as outage:
         from pitasks.cli import offline
 

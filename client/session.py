@@ -23,8 +23,7 @@ from pitasks.relay.messages import Message
 from pitasks.relay.peers import Mail
 from pitasks.relay.waiting import Mode, Waiting
 from pitasks.task import Map, Task, handle
-from pitasks.tasks import launch, silence
-from pitasks.tasks.leases import watch_while_waiting
+from pitasks.tasks import launch, leases
 from pitasks.tasks.options import AgentOptions, RunOptions
 
 if TYPE_CHECKING:
@@ -67,7 +66,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
         self._is_closed = False
         self._ends_with_this_process = not (join or program or owner_pid or incarnation)
         self._heartbeat = heartbeat_of(self.broker)
-        watch_while_waiting(self.broker)
+        leases.watch_while_waiting(self.broker)
         left: list[str] = []
         if join:
             pinned = os.environ.get("PITASKS_INCARNATION", "") if self.id == os.environ.get("PITASKS_SESSION") else ""
@@ -195,7 +194,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
     def kill_all(self, origin: str = "user", *, force: bool = False) -> list[Task]:
         """Asks every running task in the list to stop, and returns them."""
         running = [record.id for record in self.tasks() if record.status == "running"]
-        return [handle(self, task_id) for task_id in silence.stop(self.broker, running, origin, force=force)]
+        return [handle(self, task_id) for task_id in leases.kill(self.broker, running, origin, force=force)]
 
     def release(self) -> None:
         """Stops speaking for the session without closing it, as before a reload."""

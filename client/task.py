@@ -13,7 +13,7 @@ from pitasks.records.results import Record, Result
 from pitasks.relay.both_ways import Stream, threaded
 from pitasks.relay.mailbox import Mailbox
 from pitasks.relay.waiting import Mode, Waiting
-from pitasks.tasks import launch, logs, silence
+from pitasks.tasks import launch, leases, logs
 from pitasks.tasks.logs import Chunk
 from pitasks.tasks.options import FOR_SUBAGENTS, AgentOptions, RunOptions
 
@@ -158,7 +158,7 @@ class Task:
 
     def kill(self, origin: str = "user", *, force: bool = False) -> bool:
         """Asks it to stop, and returns at once: `wait` gives the result. False if it had already ended."""
-        return bool(silence.stop(self.session.broker, [self.id], origin, force=force))
+        return bool(leases.kill(self.session.broker, [self.id], origin, force=force))
 
     def rerun(self, *, failed: bool = False, **changes: Any) -> "Task":
         """Launches it again, with the same options but for `changes`. A persistent one that is up is restarted.

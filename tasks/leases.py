@@ -5,6 +5,7 @@ Redis or being asleep, so an outage or a closed laptop costs no one a lease.
 """
 
 import time
+from collections.abc import Sequence
 from functools import partial
 
 from pitasks.broker import fleet, tasks
@@ -14,7 +15,6 @@ from pitasks.broker.heartbeat import heartbeat_of
 from pitasks.broker.stalls import TRIAL_WRITE
 from pitasks.broker.strays import cancel_strays
 from pitasks.broker.workspaces import wants
-from pitasks.tasks import silence
 
 _LONGEST_BLINK_SECONDS = 2.5
 
@@ -41,7 +41,19 @@ class LeaseWatch:
             self._first_seen[key] = seen.get(key, now) if is_unbroken else now
         for worker in workers:
             if now - self._first_seen[worker.name, worker.beat] >= worker.lease:
+                from pitasks.tasks import silence  # At the top, it would slow every command.
+
                 silence.judge(self._broker, worker)
+
+
+def kill(broker: Broker, ids: Sequence[str], origin: str, *, force: bool) -> list[str]:
+    """Returns the ids that had not yet ended. With `force`, it does not wait for a worker whose lease has run out."""
+    asked = tasks.stop(broker, ids, origin=origin, force=force)
+    if force:
+        from pitasks.tasks import silence
+
+        silence.give_up(broker, asked)
+    return asked
 
 
 def watch_while_waiting(broker: Broker) -> None:

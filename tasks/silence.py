@@ -45,14 +45,6 @@ def give_up_on(broker: Broker, worker: WorkerInfo, why: str) -> None:
     broker.run(fleet.dismiss_worker(worker=worker.name, beat=worker.beat))
 
 
-def stop(broker: Broker, ids: Sequence[str], origin: str, *, force: bool) -> list[str]:
-    """A kill. Returns the ids that had not yet ended."""
-    asked = tasks.stop(broker, ids, origin=origin, force=force)
-    if force:
-        give_up(broker, asked)
-    return asked
-
-
 def give_up(broker: Broker, ids: Collection[str], seen_earlier: Iterable[WorkerInfo] = ()) -> None:
     """`kill --force`, for tasks that have been asked to stop, with their items and children.
 

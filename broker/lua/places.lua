@@ -6,7 +6,9 @@ local compared = 0
 
 -- For each worker of a queue: its name, and what keeps it from starting a task of this lane.
 local workers = {}
-for _, name in ipairs(call('SMEMBERS', WORKERS)) do workers[#workers + 1] = worker_named(name) end
+for _, name in ipairs(call('SMEMBERS', WORKERS)) do
+  if call('HEXISTS', WORKER .. name, 'unreachable') == 0 then workers[#workers + 1] = worker_named(name) end
+end
 local function obstacles_to(lane, queue)
   local found = {}
   for _, worker in ipairs(workers) do

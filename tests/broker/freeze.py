@@ -15,7 +15,7 @@ from pitasks.records.version import FORMAT
 from tests.parts import Server, Worker, until
 
 FOLDER = Path(__file__).with_name("formats")
-SESSION = "frozen"
+SESSION = FLEET_KEY = "frozen"
 
 
 def fill(session):
@@ -40,7 +40,9 @@ def thaw(server, number):
 
 def main():
     with tempfile.TemporaryDirectory() as home, Server(program=shutil.which("redis-server")) as server:
-        os.environ.update(PITASKS_HOME=home, PITASKS_URL=server.url, PITASKS_MACHINE="frozen")
+        os.environ.update(
+            PITASKS_HOME=home, PITASKS_URL=server.url, PITASKS_MACHINE="frozen", PITASKS_FLEET_KEY=FLEET_KEY
+        )
         os.chdir("/")
         with Worker(server.url) as worker:
             fill(pitasks.Session(SESSION, join=True))

@@ -4,12 +4,13 @@ import pytest
 
 import pitasks
 from pitasks.records.version import FORMAT
-from tests.broker.freeze import SESSION, thaw
+from tests.broker.freeze import FLEET_KEY, SESSION, thaw
 from tests.parts import until
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))
-def thawed(request, server):
+def thawed(request, server, monkeypatch):
+    monkeypatch.setenv("PITASKS_FLEET_KEY", FLEET_KEY)
     thaw(server, request.param)
     return pitasks.Session(SESSION, join=True)
 

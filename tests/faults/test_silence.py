@@ -59,6 +59,7 @@ def test_through_a_cut_each_task_ends_as_it_really_did(server, client, proxy, fa
     waited = parts.pitasks("wait", long.task.id, "--timeout", 1, *session)
     assert waited.returncode == 75 and "is unreachable" in waited.stderr
     queued = client.run("echo later", on="far", cwd="/")
+    assert "no worker serves" in queued.notice and "any moment" not in parts.pitasks("show", queued.id).stdout
     killed.task.kill()
     assert "was lost" in parts.pitasks("kill", "--force", forced.task.id, *session).stdout
     assert killed.task.result().state == "unreachable" and events(client) == [notice]
