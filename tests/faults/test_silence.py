@@ -8,6 +8,9 @@ import pytest
 
 import pitasks
 from pitasks.broker import keys
+from pitasks.cli import kill
+from pitasks.hosts.tools.calls import Call
+from pitasks.hosts.tools.table import call_tool
 from pitasks.records import limits
 from pitasks.relay.messages import result_text
 from pitasks.tasks import silence
@@ -58,6 +61,8 @@ def test_through_a_cut_each_task_ends_as_it_really_did(server, client, proxy, fa
     assert "unreachable" in parts.pitasks("workers").stdout
     waited = parts.pitasks("wait", long.task.id, "--timeout", 1, *session)
     assert waited.returncode == 75 and "is unreachable" in waited.stderr
+    reply = call_tool("bg_wait", {"ids": [long.task.id], "timeout": 0.2}, Call(session=client, cwd="/"))
+    assert f"Unreachable until their worker is back: {long.task.id}" in reply.text
     queued = client.run("echo later", on="far", cwd="/")
     assert "no worker serves" in queued.notice and "any moment" not in parts.pitasks("show", queued.id).stdout
     killed.task.kill()
@@ -98,6 +103,33 @@ def test_a_map_is_told_of_once_and_given_up_after_seven_days(server, client, pro
     assert items.wait(timeout=30).items.failed == 2
     assert "out of touch for 7 days" in client.task(f"{items.id}.1").result().error
     until(lambda: info_of(server, far) is None and not events(client))
+
+
+def test_the_machines_next_worker_brings_what_a_dead_one_knew(client, proxy, far, start_worker, home, new_job):
+    own, shared, unfinished = new_job(), new_job(), new_job()
+    for job, queue in ((own, "far"), (shared, "default"), (unfinished, "far")):
+        job.launch(client, on=queue)
+    proxy.cut()
+    own.release()
+    shared.release()
+    until_unreachable(own.task)
+    kill_whole(far)
+    proxy.heal()
+    start_worker(url=proxy.url, env=machine("far", home))
+    assert [job.task.wait(timeout=30).state for job in (own, shared, unfinished)] == ["completed", "lost", "lost"]
+    assert until(lambda: shared.task.result().late_outcome).reason == "completed" and unfinished.is_gone
+
+
+def test_force_gives_up_a_task_whose_worker_is_silent_within_its_lease(worker, client, job, monkeypatch):
+    monkeypatch.setattr(kill, "_PATIENCE_SECONDS", 0.5)
+    job.launch(client)
+    worker.freeze()
+    time.sleep(1.2)  # A claim that it had already sent renews its lease once more.
+    assert job.task.kill(force=True) and not job.task.done()
+    kill._await_ends(client, [job.task.id], force=True)
+    assert "given up by force" in job.task.result().error
+    worker.thaw()
+    until(lambda: job.is_gone)
 
 
 def test_only_proof_of_its_workers_death_loses_a_task_of_this_machine(server, client, home, job):
