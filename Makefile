@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Without cached bytecode, every command and worker that a test starts would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
-PACKAGES := agents broker cli client dashboard hosts machine policy records relay schedules tasks workers workspaces
+PACKAGES := agents broker cli client dashboard hosts machine policy records relay remote schedules tasks workers workspaces
 # The editable install links each file, so it is made again whenever a folder gains or loses one.
 FOLDERS := $(shell find $(PACKAGES) -type d -not -name __pycache__)
 # One install serves all the goals of a call: it takes every extra that any of them needs.

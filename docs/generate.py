@@ -65,8 +65,6 @@ def tool_reference():
 def type_of(schema):
     if "enum" in schema:
         return ", ".join(f"`{choice}`" for choice in schema["enum"])
-    if "anyOf" in schema:
-        return " or ".join(map(type_of, schema["anyOf"]))
     if "items" in schema:
         return f"list of {type_of(schema['items'])}"
     if "properties" in schema:

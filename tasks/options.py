@@ -100,26 +100,20 @@ class LaunchOptions(TypedDict, total=False):
             schedules=False,  # A session's schedule takes it apart, as a project's can't have it.
         ),
     ]
-    timeout: Annotated[
-        Duration, Option("Stop it this long after it starts: 90, 5m, 1h30m.", "Seconds, or like 5m", "TIME")
-    ]
+    timeout: Annotated[Duration, Option("Stop it this long after it starts: 90, 5m, 1h30m.", "Like 5m", "TIME")]
     idle_timeout: Annotated[Duration, Option("Stop it after this long with no output.", metavar="TIME")]
     detach: Annotated[Flag, Option("Let it run on when its session closes.", "Outlive this session", schedules=False)]
-    key: Annotated[
-        Text, Option("A second launch with this key gives the first task.", "Same key, same task", schedules=False)
-    ]
+    key: Annotated[Text, Option("A second launch with this key gives the first task.", schedules=False)]
     after: Annotated[
         TaskIds,
         Option(
             "Start once that task has completed, or is ready. Repeatable.",
-            "Ids that must succeed first",
+            "Ids to succeed first",
             "ID",
             schedules=False,
         ),
     ]
-    workspace: Annotated[
-        Flag, Option("Run in a copy of this project; see `pitasks apply`.", "Run in a copy of the project")
-    ]
+    workspace: Annotated[Flag, Option("Run in a copy of this project; see `pitasks apply`.", "Run in a project copy")]
     sandbox: Annotated[
         Text,
         Option(
@@ -133,7 +127,7 @@ class LaunchOptions(TypedDict, total=False):
     include: Annotated[
         Patterns, Option("Also copy these ignored files to the workspace. Repeatable.", "Ignored files to copy", "GLOB")
     ]
-    fresh: Annotated[Flag, Option("Use a new copy, with nothing that earlier runs built.", "No cached builds")]
+    fresh: Annotated[Flag, Option("Use a new copy, with nothing that earlier runs built.")]
     retries: Annotated[Whole, Option("Try again up to N times if it fails, times out or is lost.", metavar="N")]
     priority: Annotated[
         Text, Option("Its place among the tasks that wait.", metavar="high|normal|low", any_case=True, models=False)
@@ -146,11 +140,13 @@ class LaunchOptions(TypedDict, total=False):
         Size, Option("Stop it if its processes together use more, such as 2G.", metavar="SIZE", models=False)
     ]
     output: Annotated[
-        Patterns, Option("Keep these files of the workspace, for `pitasks get`. Repeatable.", "To keep", "GLOB")
+        Patterns, Option("Keep these files of the workspace, for `pitasks get`. Repeatable.", "Files to keep", "GLOB")
     ]
     from_: Annotated[
         TaskId,
-        Option("Wait for that task, and start from its workspace and outputs.", "Task id", "ID", schedules=False),
+        Option(
+            "Wait for that task, and start from its workspace and outputs.", "Id to start from", "ID", schedules=False
+        ),
     ]
     tool_call_id: Annotated[Text, _FOR_HOSTS]
     parent_tool_call_id: Annotated[Text, _FOR_HOSTS]
@@ -166,8 +162,8 @@ class RunOptions(LaunchOptions, total=False):
         Flag, Option("A server or watcher: a bare `wait` leaves it out.", "A server or watcher", schedules=False)
     ]
     keep_daemons: Annotated[Flag, Option("Leave running what it starts in the background, such as tmux.")]
-    wake: Annotated[Flag, Option("Have the result wake the session's agent.", "false: hold it for the next turn")]
-    notify: Annotated[Flag, Option("Send the session no result.", "false: send no result", default=True)]
+    wake: Annotated[Flag, Option("Have the result wake the session's agent.", "false: next turn")]
+    notify: Annotated[Flag, Option("Send the session no result.", default=True)]
     stdin: Annotated[
         Flag,
         Option("Keep its stdin open for `pitasks input`. With --wait it gets ours.", "Allow bg_input", schedules=False),
@@ -176,7 +172,7 @@ class RunOptions(LaunchOptions, total=False):
         Text,
         Option(
             "Send an event at the first matching line. --wait returns there.",
-            "Regex: tell me at the first matching line",
+            "Regex: tell me once",
             "REGEX",
             schedules=False,
         ),
@@ -194,7 +190,7 @@ class RunOptions(LaunchOptions, total=False):
         Flag,
         Option(
             "Give it a terminal, for `pitasks attach` and `input`.",
-            "Terminal, for interactive programs",
+            "For interactive programs",
             schedules=False,
         ),
     ]

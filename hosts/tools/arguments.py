@@ -10,7 +10,7 @@ from pitasks.records.errors import BadInput
 from pitasks.tasks.options import FOR_COMMANDS, FOR_SUBAGENTS, VALUE_TYPES, Option
 
 Duration = float | str
-_MOST_USED = ("name", "cwd", "on", "workspace")
+_MOST_USED = ("cwd", "on", "workspace")
 _UNLISTED = Meta(extra_json_schema={"unlisted": True})
 T = TypeVar("T", bound="Arguments")
 
@@ -43,10 +43,10 @@ class RunCommand(Arguments):
     shards: Annotated[int, Meta(description="Run for {} = 1..{total}")] = 0
     jobs: int = 0
     max_fails: int = 0
-    rerun: Annotated[str, Meta(description="Id to run again")] = ""
-    failed: Annotated[bool, Meta(description="Rerun only failures")] = False
-    wait: Annotated[bool, Meta(description="Block for the result")] = False
-    unsandboxed: Annotated[bool, Meta(description="Ask to run outside the sandbox")] = False
+    rerun: Annotated[str, Meta(description="Id; with failed, only failures")] = ""
+    failed: bool = False
+    wait: bool = False
+    unsandboxed: bool = False
 
 
 class AgentTask(Arguments):
@@ -58,10 +58,10 @@ class AgentTask(Arguments):
 class Delegate(Arguments):
     agent: str = ""
     task: str = ""
-    tasks: Annotated[list[AgentTask], Meta(description="In parallel")] = []
-    chain: Annotated[list[AgentTask], Meta(description="In order; {previous} is the last answer")] = []
+    tasks: list[AgentTask] = []
+    chain: Annotated[list[AgentTask], Meta(description="{previous} is the last answer")] = []
     wait: bool = False
-    unsandboxed: bool = False
+    unsandboxed: Annotated[bool, _UNLISTED] = False
 
 
 class Status(Arguments):
@@ -90,8 +90,8 @@ class Kill(Arguments):
 class Input(Arguments):
     id: str
     text: str = ""
-    keys: Annotated[list[str], Meta(description="For a tty, like Ctrl-C, Up, q")] = []
-    close: Annotated[bool, Meta(description="Then close stdin")] = False
+    keys: Annotated[list[str], Meta(description="Like Ctrl-C, Up")] = []
+    close: bool = False
 
 
 class Take(Arguments):
@@ -165,7 +165,7 @@ def _plain(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any
     }
     if "anyOf" in plain:
         choices = [_plain(choice, definitions) for choice in plain.pop("anyOf") if choice != {"type": "null"}]
-        plain |= choices[0] if len(choices) == 1 else {"anyOf": choices}
+        plain |= choices[-1]  # A time is offered as text. A number is taken too, and pi turns one into text.
     if "enum" in plain:
         plain["type"] = "string"
     if "items" in plain:

@@ -75,8 +75,8 @@ def _how_results_come(call: Call, record: Record) -> str:
 
 
 def run(call: Call, given: arguments.RunCommand) -> Reply:
-    """Run a bash command in the background; returns its id at once. Use it for anything slow: builds, tests, servers,
-    waiting on a condition. The result comes to you by itself, once. Never poll or sleep for it.
+    """Run a bash command in the background; returns its id at once. Use it for anything slow: builds, tests, servers.
+    The result comes to you by itself. Never poll or sleep for it.
     """
     options = launch_options(call, given, FOR_COMMANDS)
     if given.wait and not (given.rerun or _wait_mode(options)):

@@ -14,7 +14,7 @@ from pitasks.records.text import one_line
 from pitasks.tasks.terms import FOR_MODELS
 
 # Keeps the whole table under 2,000 tokens, however many agents a project defines.
-_AGENT_LIST_CHARACTERS = 400
+_AGENT_LIST_CHARACTERS = 360
 # For hosts that show a model a server's tools only once it looks for them.
 INSTRUCTIONS = (
     "Background tasks: bg_run starts a slow command (build, tests, server) and returns at once, subagent delegates to "

@@ -25,7 +25,7 @@ _MOST_LISTED = 100
 
 
 def take(call: Call, given: arguments.Take) -> Reply:
-    """Take a patch or outputs."""
+    """Apply a workspace task's patch, or get its outputs."""
     task_id, broker, cwd = own_task(call, given.id).id, call.session.broker, Path(call.cwd)
     if given.action == "get":
         line = ["pitasks", "get", task_id, *given.paths, *["--to", given.to] * bool(given.to)]

@@ -54,10 +54,11 @@ def test_all_descriptions_and_schemas_stay_under_2000_tokens(tmp_path, monkeypat
         (folder / f"{number}.md").write_text(
             f"---\nname: helper-{number}\ndescription: {'Checks docs. ' * 99}\n---\nHi"
         )
-    tools = {tool.name: tool for tool in (*TOOLS, *offered(cwd=str(tmp_path)))}.values()
-    text = json.dumps([{"name": t.name, "description": t.description, "input_schema": t.schema} for t in tools])
-    assert (len(tools), "helper-0" in text) == (13, True)
-    assert len(text) / CHARACTERS_PER_TOKEN < 2000
+    parent, child = offered(cwd=str(tmp_path)), offered(child=True, cwd=str(tmp_path))
+    assert {tool.name for tool in parent + child} == {tool.name for tool in TOOLS}
+    for tools in parent, child:
+        text = json.dumps([{"name": t.name, "description": t.description, "input_schema": t.schema} for t in tools])
+        assert "helper-0" in text and len(text) / CHARACTERS_PER_TOKEN < 2000
 
 
 def test_a_child_can_ping_and_a_short_run_has_no_schedules_or_peers():

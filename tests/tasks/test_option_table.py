@@ -40,7 +40,7 @@ def test_a_new_row_reaches_every_front_end():
         "run": True,
         "agent": False,
         "add": True,
-        "bg_run": {"description": "Nicer", "anyOf": [{"type": "number"}, {"type": "string"}]},
+        "bg_run": {"description": "Nicer", "type": "string"},
         "subagent": None,
         "crons.json": {"niceness": 5},
         "python": "the option niceness is of type list; give seconds, or a str such as '5m'",
