@@ -145,7 +145,7 @@ class LaunchOptions(TypedDict, total=False):
     from_: Annotated[
         TaskId,
         Option(
-            "Wait for that task, and start from its workspace and outputs.", "Id to start from", "ID", schedules=False
+            "Wait for that task, and start from its workspace and outputs.", "Id to build on", "ID", schedules=False
         ),
     ]
     tool_call_id: Annotated[Text, _FOR_HOSTS]
