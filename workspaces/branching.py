@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pitasks.broker.connection import Broker
 from pitasks.broker.workspaces import PatchSummary
 from pitasks.records.errors import BadInput, Refused
-from pitasks.workspaces import diffs, shelf
+from pitasks.workspaces import diffs, objects, shelf
 from pitasks.workspaces.git import Git, GitError, nul_separated, scratch_folder, some_paths
 from pitasks.workspaces.project import Project
 
@@ -27,7 +27,9 @@ def make(
         raise BadInput(f"{name[:80]!r} can't be a branch's name")
     if git.maybe("rev-parse", "--verify", "--quiet", ref):
         raise Refused(f"there is already a branch {name!r}", "give another name")
-    base = summary.base
+    base, commits = summary.base, [commit for commit in (summary.base, summary.head) if commit]
+    if objects.trees_among(commits) != commits:  # Another machine named them, and git would take a name for an option.
+        raise Refused(f"what task {task_id} says of its commits is damaged")
     if base and git.maybe("cat-file", "-e", "--", base) is None:
         raise Refused(f"this repository lacks {base[:12]}, which task {task_id} started from", "fetch that commit")
     if summary.head:

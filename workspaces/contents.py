@@ -107,6 +107,10 @@ class Contents:
             self._scan(written, forced={path: with_folders(names) for path, names in forced.items()})
         return (self.start.top.tree or written.add(b"tree", b"")).hex()
 
+    def ignored(self) -> set[bytes]:
+        """The topmost ignored paths, at the last look."""
+        return {path + name for path, folder in self.start.top.walk() for name in folder.ignored}
+
     def start_from_here(self) -> None:
         self.start.files = self.now()
         self._save()

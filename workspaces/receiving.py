@@ -73,7 +73,7 @@ def enter(broker: Broker, worker: str, task: TaskState, spec: Spec, stopped: Cal
         directory = copy.check_out(objects)
     except (PitasksError, OSError) as error:
         with suppress(PitasksError, OSError):
-            if not _is_replaced(broker, task):
+            if not is_replaced(broker, task):
                 store.store_summary(broker, task.id, PatchSummary(0))
         with suppress(OSError):
             if copy:
@@ -93,7 +93,7 @@ def _give_up_earlier_attempt(task_id: str, stopped: Callable[[], bool]) -> None:
         time.sleep(0.05)
 
 
-def _is_replaced(broker: Broker, task: TaskState) -> bool:
+def is_replaced(broker: Broker, task: TaskState) -> bool:
     """Whether this attempt was given up for another, whose patch is the one to keep."""
     [now] = tasks.states(broker, [task.id]) if task.retries else [None]
     return bool(now and len(now.earlier or ()) >= task.attempt_number)
@@ -113,7 +113,7 @@ def leave(broker: Broker, task: TaskState, copy: Copy) -> tuple[str, int]:
     """
     call = call_for(task, "apply")
     try:
-        if _is_replaced(broker, task):
+        if is_replaced(broker, task):
             copy.remove()
             return "workspace: its changes were dropped, since the task is being tried again", 0
         summary = patches.bring_back(broker, copy, is_first_try=not task.retries, is_retry=bool(task.earlier))

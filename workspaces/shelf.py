@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from pitasks.broker import shelf as in_redis
+from pitasks.broker import tasks
 from pitasks.broker.connection import Broker
 from pitasks.broker.shelf import Part as Part
 from pitasks.broker.tasks import Details
 from pitasks.machine import settings
 from pitasks.machine.files import remove_path
+from pitasks.machine.identity import this_machine
 from pitasks.records import limits
 from pitasks.records.errors import BadInput, Refused
 
@@ -79,7 +81,7 @@ def read(broker: Broker, task_id: str, span: Span) -> Generator[bytes, None, Non
         numbers = range(span.start // _CHUNK, min(count, -(-span.end // _CHUNK)))
         for number, chunk in zip(numbers, in_redis.chunks(broker, task_id, span.part, numbers), strict=True):
             yield chunk[max(0, span.start - number * _CHUNK) : span.end - number * _CHUNK]
-    elif _path(task_id, span.part).exists():
+    elif _path(task_id, span.part).exists() and not _ended_elsewhere(broker, task_id):
         yield from from_disk(task_id, span)
     else:
         from pitasks.broker.streams import WorkerAway, open_stream  # Slow to import, and most parts are small.
@@ -90,6 +92,12 @@ def read(broker: Broker, task_id: str, span: Span) -> Generator[bytes, None, Non
             raise WorkerAway(f"{away.cause}, and its disk has the {_WORDS[span.part]}", away.fix) from None
         with stream:
             yield from stream
+
+
+def _ended_elsewhere(broker: Broker, task_id: str) -> bool:
+    """What this disk has is then an earlier attempt's."""
+    [details] = tasks.look(broker, [task_id])
+    return bool(details and details.state.attempt and details.state.attempt.machine != this_machine().id)
 
 
 def from_disk(task_id: str, span: Span) -> Iterator[bytes]:

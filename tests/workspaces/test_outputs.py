@@ -49,7 +49,9 @@ def test_outputs_come_back_from_a_failed_task_and_overwrite_no_later_edit(launch
     (repo / "pitasks.toml").write_text('outputs = ["*.xml"]')
     second = ended(launcher, repo, "find . -name '*.xml' -o -name '*.whl'; echo 2 > c.xml", on="pool")
     assert (second.result().output, second.outputs()) == ("", {"c.xml": 2})
-    ended(launcher, repo, "mkdir -p dist; touch dist/old.whl", on="pool")
+    (repo / "pitasks.toml").unlink()
+    unasked = ended(launcher, repo, "mkdir -p dist; touch dist/old.whl old.xml", on="pool")
+    assert unasked.result().note.endswith("no files changed; it made the ignored 'old.xml', which --output would keep")
     assert "no file matched" in ended(launcher, repo, "true", on="pool", output="dist").result().note
     far.close()
 
@@ -86,6 +88,8 @@ def test_a_task_goes_on_from_another_on_any_worker_and_large_outputs_wait_on_dis
     assert ended(launcher, repo, "cat a.txt b.txt; find dist ! -type d", on="two").result().output == "one\ntwo\n"
     assert (first.apply(repo), second.apply(repo)) == ({"a.txt": "M", "b.txt": "D"}, {"a.txt": "M"})
 
+    loose = ended(launcher, repo, f"truncate -s {9 * MIB} large; touch small", on="two", output=["large", "small"])
+    assert (list(loose.outputs()), loose.apply(repo)) == (["large", "small"], {"small": "A"})
     assert "on the disk of one" in first.result().note
     assert server.call("MEMORY", "USAGE", f"pitasks:patch:{first.id}", "SAMPLES", 0) < MIB
     [big] = first.get("dist/big", cwd=repo)

@@ -11,7 +11,7 @@ from pitasks.records.text import encodable, plural, some_of
 from pitasks.workers.run_context import RunContext, stage
 from pitasks.workspaces import continuing, receiving
 from pitasks.workspaces.git import some_paths
-from pitasks.workspaces.outputs import junit, keeping
+from pitasks.workspaces.outputs import keeping
 from pitasks.workspaces.setup.plan import Setup
 
 
@@ -33,7 +33,7 @@ async def lay_sources(run: RunContext) -> AsyncIterator[None]:
 
 @stage(when=lambda run: run.spec.outputs)
 async def keep_outputs(run: RunContext) -> AsyncIterator[None]:
-    earlier = await asyncio.to_thread(_reports, run)
+    earlier = await asyncio.to_thread(keeping.reports, run.copy)
     yield
     try:
         run.notes += await asyncio.to_thread(_keep, run, earlier)
@@ -41,13 +41,10 @@ async def keep_outputs(run: RunContext) -> AsyncIterator[None]:
         run.notes.append(f"its outputs could not be kept: {error}")
 
 
-def _reports(run: RunContext) -> dict[str, int]:
-    """When each file that may be a report last changed."""
-    return {name: (run.copy.path / name).lstat().st_ctime_ns for name in keeping.files(run.copy) if junit.may_be(name)}
-
-
 def _keep(run: RunContext, earlier: dict[str, int]) -> list[str]:
-    kept, notes = keeping.keep(run.worker.broker, run.copy), []
+    if receiving.is_replaced(run.worker.broker, run.state):  # They would pass for the later attempt's.
+        return []
+    kept, notes = keeping.keep(run.worker.broker, run.copy, earlier), []
     assert kept
     if names := sorted(output.name for output in kept.outputs):
         size = format_memory(sum(output.size for output in kept.outputs))
@@ -56,11 +53,7 @@ def _keep(run: RunContext, earlier: dict[str, int]) -> list[str]:
         call += " (and any `paths`, `to`)" * (run.state.launched_by != "command")
         notes.append(f"{call} fetches {plural(len(names), 'output')} ({size}{place}): {some_paths(names)}")
         run.ending.outputs = list(map(encodable, names[: limits.OUTPUTS_LISTED]))
-        # A report that was there before the task is a fixture, or an earlier task's.
-        files = {output.name: run.copy.path / output.name for output in kept.outputs if not output.is_link}
-        run.ending.tests = junit.count(
-            path for name, path in files.items() if path.stat().st_ctime_ns != earlier.get(name)
-        )
+        run.ending.tests = kept.tests
     if kept.refused:
         most = f"{limits.OUTPUT_FILES:,} files, {format_memory(limits.OUTPUTS_BYTES)} or the disk's free space"
         notes.append(f"outputs past the limit of {most} were not kept: {some_paths(kept.refused)}")

@@ -2,11 +2,15 @@
 
 import asyncio
 import os
+import re
 from collections.abc import AsyncIterator
 
 from pitasks.workers.run_context import RunContext, stage
 from pitasks.workspaces import receiving
-from pitasks.workspaces.git import REPOSITORY_VARIABLES
+from pitasks.workspaces.git import REPOSITORY_VARIABLES, some_paths
+
+# Ignored files that nobody runs a task for.
+_BY_PRODUCT = re.compile(rb"(^|/)(\.[^/]*|__pycache__|node_modules|venv|[^/]*\.(egg-info|pyc|o|d))/?$")
 
 
 @stage(when=lambda run: run.spec.workspace)
@@ -18,8 +22,13 @@ async def workspace(run: RunContext) -> AsyncIterator[None]:
     run.environment[b"PITASKS_WORKSPACE"] = bytes(copy.path)
     for name in REPOSITORY_VARIABLES:
         run.environment.pop(os.fsencode(name), None)
+    earlier = copy.contents.ignored()
     try:
         yield
     finally:
         note, run.ending.changed_files = await asyncio.to_thread(receiving.leave, broker, run.state, copy)
         run.notes.append(note)
+    if run.child.status == 0 and not (run.spec.outputs or run.spec.sources or run.spec.agent):
+        made = [os.fsdecode(path) for path in copy.contents.ignored() - earlier if not _BY_PRODUCT.search(path)]
+        if made:
+            run.notes.append(f"it made the ignored {some_paths(sorted(made))}, which <<option:output>> would keep")

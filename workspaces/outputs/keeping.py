@@ -3,7 +3,7 @@
 import os
 import shutil
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from hashlib import sha256
 from pathlib import Path
@@ -15,9 +15,11 @@ from pitasks.broker.connection import Broker
 from pitasks.machine.files import read_or_empty, write_atomically
 from pitasks.records import limits
 from pitasks.records.errors import BrokerError
+from pitasks.records.results import TestCounts
 from pitasks.workspaces import CHUNK, shelf
 from pitasks.workspaces.copies import Copy
 from pitasks.workspaces.ignoring import Patterns
+from pitasks.workspaces.outputs import junit
 from pitasks.workspaces.outputs.manifest import Output
 
 # What outputs leave free on the disk, which Redis and the logs may share.
@@ -36,6 +38,7 @@ class Kept(NamedTuple):
     outputs: list[Output]
     refused: list[str]  # past a limit, largest first
     is_on_disk: bool
+    tests: TestCounts | None
 
 
 def expect(copy: Copy, patterns: Sequence[str], installations: Sequence[str]) -> None:
@@ -47,13 +50,14 @@ def expect(copy: Copy, patterns: Sequence[str], installations: Sequence[str]) ->
     write_atomically(_noted(copy), msgspec.json.encode(order))
 
 
-def files(copy: Copy) -> list[str]:
-    """Every file that could be an output, whatever the patterns."""
+def reports(copy: Copy) -> dict[str, int]:
+    """When each file that may be a test report last changed. One that the task leaves alone is not its own."""
     order = _order(copy)
-    return list(map(os.fsdecode, _files(bytes(copy.path), order.installations))) if order else []
+    names = map(os.fsdecode, _files(bytes(copy.path), order.installations if order else ()))
+    return {name: os.lstat(copy.path / name).st_ctime_ns for name in names if junit.may_be(name)}
 
 
-def keep(broker: Broker, copy: Copy) -> Kept | None:
+def keep(broker: Broker, copy: Copy, earlier_reports: Mapping[str, int] = {}) -> Kept | None:
     """None unless outputs are expected of its task, and not yet kept."""
     if not (order := _order(copy)):
         return None
@@ -72,13 +76,17 @@ def keep(broker: Broker, copy: Copy) -> Kept | None:
     with shelf.writing(copy.task_id, "manifest") as file:
         file.write(msgspec.msgpack.encode(outputs))
     _noted(copy).unlink()
+    regular = (one.name for one in outputs if not one.is_link)
+    tests = junit.count(copy.path / name for name in regular if found[name].st_ctime_ns != earlier_reports.get(name))
+    for name in _apart_from_project(copy, [one.name for one in outputs if one.size > limits.REDIS_OUTPUTS]):
+        (copy.path / name).unlink()  # or it would go into the patch too, unless it is ignored
     is_on_disk = True
     with suppress(BrokerError):  # They are safe where they are.
         if shelf.offer(broker, copy.task_id, "manifest"):
             is_on_disk = size > 0 and not (
                 size <= limits.REDIS_OUTPUTS and shelf.offer(broker, copy.task_id, "outputs")
             )
-    return Kept(outputs, names[len(outputs) :][::-1], is_on_disk)
+    return Kept(outputs, names[len(outputs) :][::-1], is_on_disk, tests)
 
 
 def _noted(copy: Copy) -> Path:
