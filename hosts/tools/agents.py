@@ -17,8 +17,8 @@ _RECEIPT_SECONDS = 0.5
 
 
 def delegate(call: Call, given: arguments.Delegate) -> Reply:
-    """Delegate to an agent with a fresh context, in the background. Give agent and task, or parallel tasks, or chain. It sees
-    only the task, so be complete. Its answer comes by itself; never poll. Takes bg_run's options too.
+    """Delegate to an agent with a fresh context, in the background. Give agent and task, or parallel tasks, or chain.
+    It sees only the task, so be complete. Its answer comes by itself; never poll. Takes bg_run's options too.
     """
     single = [arguments.AgentTask(given.agent or "worker", given.task)] if given.task else []
     if sum(map(bool, (single, given.tasks, given.chain))) != 1:
