@@ -13,6 +13,7 @@ from pitasks.records.errors import BrokerError, SessionEnded
 from pitasks.records.results import Goal, Result
 from pitasks.relay.actions import Ack, Boundary, Route, Store, Submit, Wake
 from pitasks.relay.mailbox import Mailbox
+from pitasks.relay.messages import as_delivered, result_text
 from pitasks.relay.receiver import Owner, Receiver
 from pitasks.relay.waiting import Waiting
 
@@ -166,9 +167,9 @@ class Delivery(AbstractContextManager["Delivery"]):
                     case Wake(goal) if self._wake:
                         self._wake(goal)
                     case Submit(route=Route.BOUNDARY):
-                        return action
+                        return _brought_up_to_date(action)
                     case Submit():
-                        self._offer(action)
+                        self._offer(_brought_up_to_date(action))
         return None
 
     def _offer(self, offer: Submit) -> None:
@@ -189,3 +190,11 @@ class Delivery(AbstractContextManager["Delivery"]):
                 log.warning("delivery is held up: %s", error)
             self._is_failing = True
             time.sleep(pause)
+
+
+def _brought_up_to_date(offer: Submit) -> Submit:
+    """A result may have been held for a whole turn, in which the agent went on editing."""
+    for message in offer.messages:
+        if (result := message.result) and (result.changed_files is not None or result.items):
+            message.text = result_text(as_delivered(result))
+    return offer

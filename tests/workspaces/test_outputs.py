@@ -22,6 +22,7 @@ from pitasks.workspaces.outputs import junit, keeping, manifest
 from pitasks.workspaces.outputs.manifest import Output
 from tests.parts import pitasks as command
 from tests.parts import until
+from tests.schedules.parts import make_due
 from tests.workspaces.repos import ODD_NAMES, contents, git_state, sh
 
 MIB = 1 << 20
@@ -199,6 +200,29 @@ def test_a_result_counts_its_tests_and_names_the_files_changed_since(launcher, s
     [message] = [one for one in launcher.messages(timeout=0) if one.task_id == task.id]
     assert 'tests: 1 passed, 1 skipped, 1 failed ("test_it.test_bad")' in message.text
     assert 'it ran without your later changes to "a.txt", "b.txt", "new"' in message.text
+
+
+def test_a_held_result_names_edits_up_to_its_delivery_and_every_kind_of_launch_keeps_outputs(
+    launcher, start_worker, repo, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (agents := tmp_path / ".pi/agent/agents").mkdir(parents=True)
+    (agents / "copier.md").write_text("---\nname: copier\ncommand: cp a.xml b.xml\n---\nCopy.")
+    start_worker()
+    first = launcher.run("echo made > a.xml", cwd=repo, workspace=True, output="*.xml")
+    with pitasks.Delivery(launcher, branch=set()) as delivery:
+        assert delivery.poll(60) == 1
+        (repo / "a.txt").write_text("edited while it was held")
+        assert 'later changes to "a.txt"' in delivery.boundary(pitasks.Boundary.RUN_START).messages[0].text
+
+    subagent = launcher.agent("copier", "go", cwd=repo, from_=first, output="b.xml")
+    several = launcher.map("cp a.xml {}.xml", ["x", "y"], cwd=repo, from_=first, output="[xy].xml")
+    schedule = launcher.schedules.add("echo made > s.xml", every="1h", cwd=str(repo), workspace=True, output=["*.xml"])
+    make_due(launcher.broker, schedule.id)
+    fired = launcher.task(until(lambda: [one for one in launcher.tasks() if "s.xml" in one.name])[0].id)
+    assert all(result.ok for result in launcher.wait([subagent, several, fired], 60))
+    got = [path for task in (subagent, several.item(2), fired) for path in task.get(cwd=repo)]
+    assert {path.name: path.read_text() for path in got} == dict.fromkeys(["b.xml", "y.xml", "s.xml"], "made\n")
 
 
 def test_only_whole_junit_reports_are_counted(tmp_path):

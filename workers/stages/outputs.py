@@ -28,7 +28,7 @@ async def lay_sources(run: RunContext) -> AsyncIterator[None]:
     patched = await asyncio.to_thread(continuing.lay, broker, run.copy, run.spec.sources, lambda: bool(run.stopped))
     yield
     if patched:
-        run.notes.append(f"its patch goes after that of {some_of(patched)}")
+        run.notes.append(f"it started with the changes of {some_of(patched)}, which its own patch leaves out")
 
 
 @stage(when=lambda run: run.spec.outputs)
@@ -47,7 +47,8 @@ def _keep(run: RunContext, earlier: dict[str, int]) -> list[str]:
     kept, notes = keeping.keep(run.worker.broker, run.copy, earlier), []
     assert kept
     if names := sorted(output.name for output in kept.outputs):
-        size = format_memory(sum(output.size for output in kept.outputs))
+        total = sum(output.size for output in kept.outputs)
+        size = plural(total, "byte") if total < limits.KIB else format_memory(total)
         place = f", on the disk of {run.worker.plan.host}" * kept.is_on_disk
         call = receiving.call_for(run.state, "get")
         call += " (and any `paths`, `to`)" * (run.state.launched_by != "command")
