@@ -80,9 +80,9 @@ def test_the_sdks_client_can_ping_from_a_child(session, tmp_path):
     assert "Your caller answered:\nquince" in child.wait(60).output
 
 
-def test_a_waiting_result_rides_along_with_the_next_reply_once(client):
+def test_a_waiting_result_rides_along_with_the_next_reply_once(client, tmp_path):
     client.launch("until [ -e go ]; do sleep 0.02; done; echo kiwi", name="fruit")
-    client.launch("touch go", notify=False)
+    (tmp_path / "go").touch()
     until(lambda: statuses()[0] == "completing")
     assert "\nkiwi\n" in client.call("peer_list")
     assert "kiwi" not in client.call("bg_status")

@@ -110,7 +110,7 @@ def test_waits_that_wake_after_another_machine_has_delivered_print_nothing_and_k
 @contextlib.contextmanager
 def inbox_with_blocked_stdout(server, joined):
     """It has claimed more than its pipe holds. Gives the process and the tasks."""
-    tasks = [joined.run(f"seq {limits.OUTPUT_BYTES}") for _ in range(30)]
+    tasks = [joined.run(f"seq 9999 | head -c {limits.OUTPUT_BYTES - 200}") for _ in range(30)]
     until(lambda: all(record.outcome for record in joined.tasks()))
     with started("inbox") as process:
         until(lambda: len(joined.owed()) < len(tasks), "its first messages")

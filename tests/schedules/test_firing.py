@@ -141,9 +141,9 @@ def test_a_launch_that_is_refused_is_reported_and_tried_again_next_time(session,
     subprocess.run(["git", "init", "-q"], check=True)
     (project / "a").write_text("one\n")
     added = session.schedules.add("cat a", every="1h", workspace=True)
-    (project / ".git").rename(project / "away")
-    assert "not in a git working tree" in tick(session.broker, added.id).error
-    (project / "away").rename(project / ".git")
+    away = project.rename(project.with_name("away"))
+    assert str(project) in tick(session.broker, added.id).error
+    away.rename(project)
     (project / "a").write_text("two\n")
     mended = tick(session.broker, added.id)
     assert (mended.error, session.task(mended.last_task).wait(30).output) == (None, "two\n")

@@ -43,12 +43,12 @@ def test_elsewhere_a_task_sees_a_base_the_passed_names_and_its_own_values(start_
 
 def test_env_values_leave_redis_when_the_task_starts(session, server):
     def is_stored():
-        return any(b"hunter2" in value for value in server.call("HVALS", f"pitasks:task:{task.id}"))
+        return server.call("HEXISTS", f"pitasks:task:{task.id}", "env")
 
     first = session.run("read -r a", stdin=True)
     task = session.run("sleep 300", env={"TOKEN": "hunter2"}, after=first)
     assert is_stored()
-    assert "hunter2" not in repr(task.details())
+    assert "hunter2" not in repr([task.details(), server.call("HVALS", f"pitasks:task:{task.id}")])
     first.input("go\n")
     until(lambda: not is_stored())
     assert task.result().state == "running"
