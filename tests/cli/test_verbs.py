@@ -17,7 +17,21 @@ from tests.cli.commands import ok, one_line_error
 from tests.parts import Server, pitasks
 
 MANUAL = Path(__file__).parents[2] / "docs" / "reference" / "commands.md"
-PRINT_NO_DATA = {"attach", "input", "down", "dash", "mcp", "cron", "worktree", "sessions close", "relay resend", "relay dismiss"}
+PRINT_NO_DATA = {
+    "attach",
+    "forward",
+    "machine",
+    "machine remove",
+    "input",
+    "down",
+    "dash",
+    "mcp",
+    "cron",
+    "worktree",
+    "sessions close",
+    "relay resend",
+    "relay dismiss",
+}
 LISTINGS = ["agents", "ps", "wait", "inbox", "peers", "cron list", "worktree list", "sessions", "workers", "relay"]
 
 
