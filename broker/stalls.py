@@ -42,7 +42,8 @@ class StallWatch:
         try:
             if self._embedded:
                 self._embedded.revive()  # If it can't, that is the reason.
-            self._broker.run(TRIAL_WRITE)
+            if not self._broker.address.is_limited:  # A door refuses it.
+                self._broker.run(TRIAL_WRITE)
             return self._reasons([found for found in tasks.look(self._broker, ids[:_MOST_LOOKED_AT]) if found])
         except PitasksError as error:
             self._first_seen = {}

@@ -224,7 +224,10 @@ def latest_named(broker: Broker, session: str, name: str) -> str | None:
 def _item(broker: Broker, map_id: str, number: int) -> str:
     from pitasks.broker.maps import item_id  # Few ids name an item.
 
-    its_map, item = states(broker, [map_id, item_id(map_id, number)])
+    try:
+        its_map, item = states(broker, [map_id, item_id(map_id, number)])
+    except UnknownTask:  # How a door answers for a task that is not stored.
+        [its_map], item = states(broker, [map_id]), None
     if item and item.group == map_id:
         return item.id
     if not (its_map and its_map.map):

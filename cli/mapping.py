@@ -31,7 +31,7 @@ def pace_options(function: F) -> F:
 
 
 def launch_map(start: Callable[[], Task], options: Mapping[str, Any], *, wait: bool, json: bool) -> None:
-    if wait and (options.get("stdin") or options.get("tty")):
+    if wait and options.get("stdin"):
         raise click.UsageError("items can't share our stdin; drop --wait, and send input to each as ID.N")
     if wait:
         code = stay_with(lambda: with_notice(start()), options, json=json, see_through=_see_through)

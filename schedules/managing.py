@@ -168,6 +168,7 @@ def build(
         _check_directory(Path(os.fsdecode(draft.spec.cwd)))
     if draft.workspace:
         Project.around(Path(os.fsdecode(draft.spec.cwd))).check()
+    launch.check_fit(broker, draft)
     draft.spec.env_file = environment.hand_over(broker, draft.head.queue, extra.get("host_shell")) or ""
     launch.seal_env(broker, draft)
     now = broker.run(SERVER_TIME)

@@ -107,7 +107,9 @@ class Draft(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 def start(context: LaunchContext, work: Work, options: RunOptions) -> Launched:
-    if source := options.get("from_"):
+    if (source := options.get("from_")) == "":  # As from a failed launch's `$(…)`. It would run in the real tree.
+        raise BadInput("<<option:from_>> is empty", "give a task's id or name")
+    if source:
         options = {**options, "workspace": True}
     checked = draft(work, options, context.default_queue)
     after = whole_ids(context, given) if (given := options.get("after")) else ()
@@ -120,10 +122,7 @@ def start(context: LaunchContext, work: Work, options: RunOptions) -> Launched:
     if shell := options.get("host_shell"):
         checked.spec.env_file = environment.hand_over(context.broker, checked.head.queue, shell)
     seal_env(context.broker, checked)
-    if checked.needs:
-        from pitasks.tasks import placement
-
-        placement.refuse_if_too_large(context.broker, checked.head.queue or "", checked.needs)
+    check_fit(context.broker, checked)
     broker, caller = context.broker, context.caller
     if not (ports := options.get("forward")):
         launched = submit(broker, caller, context.profile, checked, key=key, after=after, parent=context.parent)
@@ -136,6 +135,13 @@ def start(context: LaunchContext, work: Work, options: RunOptions) -> Launched:
             launched = submit(broker, caller, context.profile, checked, after=after, parent=context.parent)
             serve(launched.record.id)
     return launched._replace(is_served=False) if checked.needs else launched
+
+
+def check_fit(broker: Broker, launch: Draft) -> None:
+    if launch.needs:
+        from pitasks.tasks import placement
+
+        placement.refuse_if_too_large(broker, launch.head.queue or "", launch.needs)
 
 
 def seal_env(broker: Broker, launch: Draft) -> None:
@@ -291,6 +297,10 @@ def submit(
         return broker.run(request)
 
     if not launch.workspace:
+        if parent and launch.detach:
+            from pitasks.workspaces import guests  # Most launches have no use for it.
+
+            guests.admit(task_id, launch.spec.cwd)
         return Launched(*store())
     from pitasks.tasks import sandboxed_copies, setup  # These are slow to import, and few launches need them.
     from pitasks.workspaces import launches, sending

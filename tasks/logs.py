@@ -106,6 +106,8 @@ def chunks(
 
     details = next(piped_by.looks(task_id)) if piped_by else tasks.look_at(broker, task_id)
     if details.state.map:
+        if attempt:
+            raise BadInput("a map has no attempts of its own", f"name one of its items, such as {task_id}.1")
         from pitasks.tasks import items  # Most logs have no use for it.
 
         for _map, ended in items.rounds(broker, details, items.outputs, goes_on):

@@ -6,6 +6,7 @@
     record.json   the task that has it, and what it is a copy of
     origin        the project's path
     inventory     its files as its latest task found them; written last, so it marks a whole copy
+    guests/       detached tasks that run in it too; see guests.py
     laid          paths that no later task may find
     verbatim/     the worker's own repository, through which it reads and writes objects
     repositories/ what each `.git` is restored from
@@ -27,7 +28,7 @@ import msgspec
 
 from pitasks.machine.files import read_or_empty, remove_path, write_atomically
 from pitasks.machine.identity import new_token
-from pitasks.workspaces import format1, places, pool
+from pitasks.workspaces import format1, guests, places, pool
 from pitasks.workspaces.checkout import make_folder
 from pitasks.workspaces.contents import Contents
 from pitasks.workspaces.diffs import Difference
@@ -82,6 +83,10 @@ class Copy:
             return (places.copies_folder() / Copy(self.folder).record.task).resolve() == self.folder
         return False
 
+    @property
+    def has_guests(self) -> bool:
+        return bool(guests.of(self.folder))
+
     @cached_property
     def record(self) -> CopyRecord:
         return msgspec.json.decode((self.folder / "record.json").read_bytes(), type=CopyRecord)
@@ -130,7 +135,7 @@ class Copy:
             free.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with suppress(FileExistsError, FileNotFoundError):
                 (free.folder / "lock").touch(exist_ok=False)
-            if free.lock() and not free.is_taken:
+            if free.lock() and not (free.is_taken or free.has_guests):
                 break
             free.unlock()
         self.folder, self._lock = free.folder, free._lock
@@ -212,7 +217,7 @@ class Copy:
 
     def drop_if_free(self) -> bool:
         """For a copy of the pool's."""
-        if is_free := self.lock() and not self.is_taken:
+        if is_free := self.lock() and not (self.is_taken or self.has_guests):
             self.drop()
         self.unlock()
         return is_free

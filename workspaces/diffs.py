@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,8 @@ from pitasks.workspaces.verbatim import IndexEntry
 APPLY = ("apply", "--whitespace=nowarn", "--no-ignore-whitespace")
 
 Files = dict[str, IndexEntry]
+# None stands for a file that is not there.
+Versions = dict[str, IndexEntry | None]
 
 
 class Conflict(PitasksError):
@@ -49,13 +51,20 @@ class Difference:
 
 
 def apply(
-    folder: Path, patch: Iterable[bytes], *, exact: bool = True, three_way: bool = False, review: Review | None = None
+    folder: Path,
+    patch: Iterable[bytes],
+    *,
+    exact: bool = True,
+    three_way: bool = False,
+    review: Review | None = None,
+    remember: Callable[[Versions], None] | None = None,
 ) -> dict[str, str]:
     """Merge a patch into the working tree around `folder`. Returns the files that this changed.
 
     The merge is worked out in a scratch index, and no file is written until all of it is known to fit. With
     `three_way`, a file that both sides changed gets conflict markers if it can have them, and the letter U.
     A patch that is not `exact` is between files as git stores them, not as they are on disk.
+    `remember` is then given the files as the patch alone leaves them.
     """
     tree = Project.around(folder)
     with TemporaryDirectory(prefix="pitasks-") as scratch:
@@ -67,7 +76,7 @@ def apply(
                 review([tree.root / name for name in names])
             replacement = Replacement(tree.root, names)
             ours = _as_they_are(git, names)
-            merged, both = _merged(git, names, ours, file)
+            merged, both, theirs = _merged(git, names, ours, file)
         if both and not three_way:
             tree.hand_over(git, [base.blob for base in both.values() if base])  # for `git apply --3way`
             raise Conflict(f"both changed {some_paths(both)}")
@@ -80,6 +89,8 @@ def apply(
             if obstacle := replacement.obstacle(files):
                 raise Conflict(obstacle)
             replacement.commit(files)
+        if remember:
+            remember({name: theirs.get(name) for name in names})
         return dict(sorted((files | dict.fromkeys(both, "U")).items()))
 
 
@@ -108,12 +119,15 @@ def _as_they_are(git: Git, names: list[str]) -> Files:
     return verbatim.entries(git)
 
 
-def _merged(git: Git, names: list[str], ours: Files, patch: str) -> tuple[Files, dict[str, IndexEntry | None]]:
-    """The files, and the base of each that conflicts. Before git 2.32, `git apply --3way` would write to the tree."""
+def _merged(git: Git, names: list[str], ours: Files, patch: str) -> tuple[Files, Versions, Files]:
+    """The files, the base of each that conflicts, and the patch's own side.
+
+    Before git 2.32, `git apply --3way` would write to the tree.
+    """
     try:
         base, theirs = both_sides(git.using(GIT_INDEX_FILE=git.env["GIT_INDEX_FILE"] + ".base"), patch)
     except GitError:  # this clone never had the files that the task started from
-        return _patched(git, ours, patch), {}
+        return _patched(git, ours, patch), {}, {}
     merged, both = {}, {}
     for name in names:
         was, mine, wanted = base.get(name), ours.get(name), theirs.get(name)
@@ -125,7 +139,7 @@ def _merged(git: Git, names: list[str], ours: Files, patch: str) -> tuple[Files,
             merged[name], is_clean = mine or wanted, False
         if not is_clean:
             both[name] = was
-    return {name: entry for name, entry in merged.items() if entry}, both
+    return {name: entry for name, entry in merged.items() if entry}, both, theirs
 
 
 def _merged_file(git: Git, base: IndexEntry | None, ours: IndexEntry, theirs: IndexEntry) -> tuple[IndexEntry, bool]:

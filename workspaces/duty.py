@@ -11,7 +11,7 @@ from pitasks.broker import workspaces as store
 from pitasks.broker.connection import Broker
 from pitasks.machine.identity import this_machine
 from pitasks.records.errors import BrokerDown, PitasksError
-from pitasks.workspaces import patches, places, receiving
+from pitasks.workspaces import guests, patches, places, receiving
 from pitasks.workspaces.copies import Copy
 from pitasks.workspaces.supplying import Supplier
 
@@ -98,3 +98,4 @@ class Workspaces:
     def _tidy(self) -> None:
         receiving.tidy()
         self._offered = []  # some of its trees may have grown too old to offer
+        guests.forget_ended(self._broker)

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from pitasks.records.text import encodable
 from pitasks.workspaces import KEPT_FOR, loose, shelf, taking
 from pitasks.workspaces.project import Project
 from pitasks.workspaces.snapshot import Snapshot
+from pitasks.workspaces.verbatim import IndexEntry
 
 # A result that comes this soon to a launcher who is blocked on it is not worth a second scan of the project.
 _AT_ONCE_NS = 1_000_000_000
@@ -46,6 +48,19 @@ def recall(task_id: str) -> Launch | None:
     return None
 
 
+def remember_applied(task_id: str, files: Mapping[str, IndexEntry | None]) -> None:
+    """The files as its patch leaves them. A task that goes on from it has those, so to that one they are no change."""
+    rows = {os.fsencode(name): entry and f"{entry.mode} blob {entry.blob}".encode() for name, entry in files.items()}
+    with suppress(OSError):
+        (folder() / f"{task_id}.applied").write_bytes(msgspec.msgpack.encode(rows))
+
+
+def _applied(task_id: str) -> dict[bytes, bytes | None]:
+    with suppress(msgspec.DecodeError):
+        return msgspec.msgpack.decode(read_or_empty(folder() / f"{task_id}.applied"), type=dict[bytes, bytes | None])
+    return {}
+
+
 def changed_since(task_id: str) -> list[str]:
     """The project's files that now differ from those which the task was given. It writes nothing."""
     launch = recall(task_id)
@@ -63,4 +78,7 @@ def changed_since(task_id: str) -> list[str]:
         name: b"%o blob %s" % (loose.git_mode(file.mode), file.id.hex().encode())
         for name, file in top.all_files().items()
     }
-    return sorted(encodable(os.fsdecode(name)) for name in then.keys() | now.keys() if then.get(name) != now.get(name))
+    changed = {name for name in then.keys() | now.keys() if then.get(name) != now.get(name)}
+    for source in launch.sources:
+        changed -= {name for name, row in _applied(source).items() if row == now.get(name)}
+    return sorted(encodable(os.fsdecode(name)) for name in changed)

@@ -5,6 +5,7 @@ import time
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from pitasks.broker import tasks
@@ -88,7 +89,8 @@ def apply(
         raise BadInput("a branch starts where the task did, so it has no conflicts to mark", "ask for one of the two")
     patch, summary = _find(broker, details := tasks.look_at(broker, task_id))
     if branch is None:
-        files = diffs.apply(cwd, patch, exact=summary.exact, three_way=three_way, review=review)
+        remember = partial(launches.remember_applied, task_id)
+        files = diffs.apply(cwd, patch, exact=summary.exact, three_way=three_way, review=review, remember=remember)
     elif summary.problem or not (summary.exact or summary == PatchSummary(0)):
         why = summary.problem or "an earlier version of pitasks stored it, without its commits"
         raise Refused(f"the patch of task {task_id} can't be a branch: {why}", "apply it to your files")

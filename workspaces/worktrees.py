@@ -14,7 +14,7 @@ from pitasks.broker.workspaces import PatchSummary
 from pitasks.machine.files import read_or_empty
 from pitasks.records.errors import BadInput, Refused
 from pitasks.records.lookup import only_match
-from pitasks.workspaces import places, pool
+from pitasks.workspaces import guests, places, pool
 from pitasks.workspaces.copies import Copy
 from pitasks.workspaces.patches import bring_back
 
@@ -40,16 +40,19 @@ def list_worktrees() -> list[Worktree]:
     for copy in map(Copy, pool.folders()):
         if not copy.is_taken and (origin := read_or_empty(copy.folder / "origin")):
             path = copy.folder / "tree" / places.plain_name(os.fsdecode(os.path.basename(origin)))
-            found.append(_described(copy, path, origin, "warm"))
+            found.append(_described(copy, path, origin, "in use" if copy.has_guests else "warm"))
     return found
 
 
 def remove_worktrees(broker: Broker, ids: Iterable[str] = (), *, force: bool = False) -> list[str]:
     """Removes the named copies, or all that are not in use. A patch is stored first, unless `force` gives it up."""
+    guests.forget_ended(broker)
     listed = {each.id: each for each in list_worktrees()}
     idle = [each.id for each in listed.values() if each.state != "in use"]
     chosen = [_named(listed.values(), name) for name in ids] or idle
     for each in map(listed.__getitem__, chosen):
+        if staying := guests.of(Path(each.path).parents[1]):
+            raise Refused(f"task {staying[0].name} is still using that copy; `pitasks kill {staying[0].name}` ends it")
         if each.state != "warm":
             _remove(broker, Copy(places.copies_folder() / each.id), force)
         for folder in pool.folders():

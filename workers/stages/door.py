@@ -24,6 +24,7 @@ from pitasks.relay.messages import Envelope, MessageType
 from pitasks.tasks import environment
 from pitasks.tasks.environment import CONTEXT, SHELL
 from pitasks.workers.run_context import RunContext, stage
+from pitasks.workspaces import guests
 
 _MOST_CONNECTIONS = 64
 _RANKS = {"read": 0, "edit": 1, None: 1, "full": 2}
@@ -107,6 +108,8 @@ class _Launches:
         if spec.env_file not in self._latest:
             raise Refused("the launch came without its environment; launch it again")
         handed = msgspec.msgpack.decode(self._latest[spec.env_file], type=dict[bytes, bytes])
+        if state.detach and not spec.workspace:
+            guests.admit(state.id, spec.cwd)
         spec.env_file = None
         if environment.may_run_here(run.worker.broker, state.queue) or state.queue in run.worker.plan.queues:
             content = msgspec.msgpack.encode(self._inheritance(handed, is_a_program))
