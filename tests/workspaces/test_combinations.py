@@ -20,10 +20,8 @@ def test_no_task_gets_a_copy_in_which_a_detached_child_has_yet_to_end(session, r
     child, copy = run(f"{BIN}/pitasks run --detach --on nowhere -- true 2>/dev/null; pwd")
     guests.forget_ended(session.broker)
     assert run("pwd") != [copy]
-    assert sorted(one["state"] for one in json.loads(command("worktree", "list", "--json").stdout)) == [
-        "in use",
-        "warm",
-    ]
+    ids = {one["state"]: one["id"] for one in json.loads(command("worktree", "list", "--json").stdout)}
+    assert f"pitasks kill {child}" in command("worktree", "remove", ids["in use"]).stderr
     assert command("worktree", "remove").returncode == 0
     assert Path(copy, "a.txt").exists()
     session.task(child).kill()
