@@ -106,7 +106,8 @@ class Draft(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     items: bytes = b""
 
 
-def start(context: LaunchContext, work: Work, options: RunOptions) -> Launched:
+def check(context: LaunchContext, work: Work, options: RunOptions) -> tuple[Draft, Sequence[str]]:
+    """The launch, and the tasks that it waits for. Nothing is stored yet."""
     if (source := options.get("from_")) == "":  # As from a failed launch's `$(…)`. It would run in the real tree.
         raise BadInput("<<option:from_>> is empty", "give a task's id or name")
     if source:
@@ -118,11 +119,16 @@ def start(context: LaunchContext, work: Work, options: RunOptions) -> Launched:
     if source:
         checked.about.options["from_"] = source = whole_ids(context, source)[0]
         checked.setup, after = msgspec.structs.replace(checked.setup, source=source), [*after, source]
+    check_fit(context.broker, checked)
+    return checked, after
+
+
+def start(context: LaunchContext, work: Work, options: RunOptions) -> Launched:
+    checked, after = check(context, work, options)
     key = options.get("key")
     if shell := options.get("host_shell"):
         checked.spec.env_file = environment.hand_over(context.broker, checked.head.queue, shell)
     seal_env(context.broker, checked)
-    check_fit(context.broker, checked)
     broker, caller = context.broker, context.caller
     if not (ports := options.get("forward")):
         launched = submit(broker, caller, context.profile, checked, key=key, after=after, parent=context.parent)

@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, cast
 
 import msgspec
@@ -19,7 +20,7 @@ from pitasks.records.text import some_of
 from pitasks.relay.waiting import Waiting
 from pitasks.tasks import launch, mapping
 from pitasks.tasks.launch import Command, LaunchContext, Mapped
-from pitasks.tasks.options import FOR_COMMANDS, RunOptions
+from pitasks.tasks.options import FOR_COMMANDS, FOR_SUBAGENTS, RunOptions
 
 # A worker that is in touch takes 8 s at most: 3 s of grace, and 5 s for SIGKILL to work.
 _STOP_SECONDS = 15
@@ -60,7 +61,10 @@ def recall(broker: Broker, task_id: str, changes: Mapping[str, Any], *, failed: 
     if sandbox := options.get("host_sandbox"):
         options["host_sandbox"] = msgspec.convert(sandbox, Sandbox)
     options |= {"cwd": cwd, "on": state.queue}
-    options |= {name: value for name, value in changes.items() if value is not None and value not in ((), [], {})}
+    changes = {name: value for name, value in changes.items() if value is not None and value not in ((), [], {})}
+    if state.subagent and (unfit := sorted(changes.keys() & FOR_COMMANDS.keys() - FOR_SUBAGENTS.keys())):
+        raise BadInput(f"<<option:{unfit[0]}>> is for a command, and {task_id} is a subagent")
+    options |= changes
     pace: dict[str, Any] = {name: options.pop(name) for name in ("jobs", "max_fails") if name in options}
     if not (state.map or state.group):
         if pace:
@@ -95,8 +99,17 @@ def make_way(context: LaunchContext, rerun: Rerun, origin: str = "user") -> None
         return
     # A launch that would be refused must not take the server down first.
     options = cast(RunOptions, {name: value for name, value in rerun.options.items() if name in FOR_COMMANDS})
-    launch.draft(rerun.work, options)
-    launch.whole_ids(context, options.get("after") or ())
+    checked, _ = launch.check(context, rerun.work, options)
+    if ports := options.get("forward"):
+        from pitasks.tasks.forwarding import ports_of
+
+        for port in [ports] if isinstance(ports, str | int) else ports:
+            ports_of(port)
+    if checked.workspace:
+        from pitasks.tasks import setup  # Slow to import, and few launches need it.
+
+        setup.origin_of(context.broker, checked.spec, checked.setup)
+        setup.plan(Path(os.fsdecode(checked.spec.cwd)), b"", checked.head.queue or "")
     with Waiting(context.broker, context.caller, [earlier.id]) as waiting:
         waiting.reserve()
         tasks.stop(context.broker, [earlier.id], origin=origin, why="it is being restarted")

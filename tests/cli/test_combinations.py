@@ -1,5 +1,9 @@
 """Options and commands that meet: maps, terminals, retries, needs, schedules and sandboxes."""
 
+import pytest
+
+from pitasks.records.errors import PitasksError
+from pitasks.workspaces.setup.left_behind import might_matter
 from tests.parts import BIN, pitasks
 
 
@@ -14,3 +18,27 @@ def test_a_map_takes_terminals_but_has_no_attempts_and_a_schedule_must_fit(worke
     assert (done.returncode, done.stdout.split()) == (0, ["yes", "yes"])
     assert "name one of its items" in pitasks("logs", "m", "--attempt", "1").stderr
     assert "could ever fit" in pitasks("cron", "add", "--every", "1h", "--needs", "licence=9", "--", "true").stderr
+
+
+def test_a_rerun_that_is_refused_leaves_the_server_up(shell_agent, session, tmp_path):
+    server = session.run("sleep 600", persistent=True)
+    (tmp_path / "project" / "pitasks.toml").write_text("setup = 'true'")
+    for changes in (
+        {"from_": ""},
+        {"from_": "nothing"},
+        {"from_": server},
+        {"needs": "licence=9"},
+        {"workspace": True},
+        {"forward": "web"},
+    ):
+        with pytest.raises(PitasksError):
+            server.rerun(**changes)
+        assert not server.done(), changes
+    agent = pitasks("agent", shell_agent, "true").stdout.strip()
+    session.task(agent).wait(60)
+    assert "--tty is for a command" in pitasks("rerun", agent, "--tty").stderr
+
+
+def test_files_in_a_tools_own_folder_are_not_said_to_be_lacking():
+    paths = [b".pi/tmp/worker/status.json", b"a/.mypy_cache/3.12/", b"build/secrets.env", b".env"]
+    assert list(filter(might_matter, paths)) == paths[2:]

@@ -20,7 +20,9 @@ def has_skipped_something(output: str) -> bool:
 
 
 def might_matter(path: bytes) -> bool:
-    return not _MADE_BY_TOOLS.fullmatch(os.fsdecode(os.path.basename(path.rstrip(b"/"))))
+    """A tool's hidden folder may ignore its files by itself, and then they are listed one by one."""
+    *folders, name = os.fsdecode(path).rstrip("/").split("/")
+    return not any(map(_MADE_BY_TOOLS.fullmatch, [name, *(one for one in folders if one.startswith("."))]))
 
 
 def missing(ignored: Iterable[bytes], root: Path, excluded: Iterable[str]) -> list[str]:
