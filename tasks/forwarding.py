@@ -42,6 +42,10 @@ def ports_of(typed: str | int) -> Ports:
     raise BadInput(f"bad port {str(typed)[:40]!r}", "write PORT or PORT:LOCAL, as in 3000 or 3000:8080")
 
 
+def all_ports_of(typed: int | str | Sequence[int | str]) -> list[Ports]:
+    return list(dict.fromkeys(map(ports_of, [typed] if isinstance(typed, int | str) else typed)))
+
+
 def listen(ports: Ports) -> socket.socket:
     deadline = time.monotonic() + _BUSY_PORT_SECONDS
     while True:
@@ -168,7 +172,7 @@ def at_launch(
     broker: Broker, typed: int | str | Sequence[int | str], spec: Spec, queue: str
 ) -> Iterator[Callable[[str], None]]:
     """Takes the ports, so that a busy one refuses the launch. Yields what starts a process to serve the new task."""
-    wanted = list(dict.fromkeys(map(ports_of, [typed] if isinstance(typed, int | str) else typed)))
+    wanted = all_ports_of(typed)
     if broker.address.is_limited or not all(sandbox.network for sandbox in spec.sandboxes):
         raise Refused("<<option:forward>> is not for a confined launcher, nor a task with no network", "leave it out")
     if not all(ports.local for ports in wanted):

@@ -101,10 +101,9 @@ def make_way(context: LaunchContext, rerun: Rerun, origin: str = "user") -> None
     options = cast(RunOptions, {name: value for name, value in rerun.options.items() if name in FOR_COMMANDS})
     checked, _ = launch.check(context, rerun.work, options)
     if ports := options.get("forward"):
-        from pitasks.tasks.forwarding import ports_of
+        from pitasks.tasks.forwarding import all_ports_of
 
-        for port in [ports] if isinstance(ports, str | int) else ports:
-            ports_of(port)
+        all_ports_of(ports)
     if checked.workspace:
         from pitasks.tasks import setup  # Slow to import, and few launches need it.
 
