@@ -142,7 +142,7 @@ class Service:
                 runs.stop_all(Stop("cancelled", "task-system", f"its worker on {self.plan.host} was shut down"))
             if runs.running or runs.handing_on or (self._only and not self._has_enrolled):
                 continue
-            if self._services.active and self.draining != "cancel":
+            if self._services.is_serving and self.draining != "cancel":
                 continue
             if not unconfirmed and await self._sign_off():
                 return

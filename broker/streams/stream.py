@@ -109,6 +109,10 @@ class Stream:
             return self._wait_until(lambda: self._ledger.peer, seconds)
 
     @property
+    def has_been_answered(self) -> bool:
+        return bool(self._ledger.peer)
+
+    @property
     def silent_seconds(self) -> float:
         return time.monotonic() - self._heard_at
 

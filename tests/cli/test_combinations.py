@@ -2,6 +2,7 @@
 
 import pytest
 
+from pitasks.broker.streams import WorkerAway, open_stream
 from pitasks.records.errors import PitasksError
 from pitasks.workspaces.setup.left_behind import might_matter
 from tests.parts import BIN, pitasks
@@ -42,3 +43,15 @@ def test_a_rerun_that_is_refused_leaves_the_server_up(shell_agent, session, tmp_
 def test_files_in_a_tools_own_folder_are_not_said_to_be_lacking():
     paths = [b".pi/tmp/worker/status.json", b"a/.mypy_cache/3.12/", b"build/secrets.env", b".env"]
     assert list(filter(might_matter, paths)) == paths[2:]
+
+
+def test_a_client_that_gave_up_on_a_frozen_worker_does_not_keep_it_from_leaving(worker, session):
+    task = session.run("true")
+    task.wait(60)
+    worker.freeze()
+    with pytest.raises(WorkerAway):
+        open_stream(session.broker, task.id, "outputs", seconds=0)
+    worker.thaw()
+    session.run("true").wait(60)  # By now it has taken the invitation.
+    worker.process.terminate()
+    assert worker.process.wait(60) == 0

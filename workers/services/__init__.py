@@ -25,30 +25,39 @@ from pitasks.workers.worker_log import log
 _SERVICES: dict[str, Callable[[Call], None]] = {
     module.name: import_module(f"{__name__}.{module.name}").serve for module in pkgutil.iter_modules(__path__)
 }
+_ANSWER_SECONDS = 5.0
 
 
 class Services:
     def __init__(self, worker: Worker, running: Mapping[str, RunContext]) -> None:
         self._worker, self._running = worker, running
         self._tokens: deque[str] = deque(maxlen=1000)  # A client asks again until it is answered.
-        self.active: set[str] = set()
+        self._active: dict[str, Stream | None] = {}
+
+    @property
+    def is_serving(self) -> bool:
+        """A client that gave up while this worker was away never answers, and must not hold up its leaving."""
+        return any(
+            not stream or stream.has_been_answered or stream.silent_seconds < _ANSWER_SECONDS
+            for stream in list(self._active.values())
+        )
 
     def take(self, wake_up: str) -> None:
         invitation = msgspec.json.decode(wake_up, type=Invitation)
         if invitation.token not in self._tokens:
             self._tokens.append(invitation.token)
-            self.active.add(invitation.token)
+            self._active[invitation.token] = None
             arguments = (invitation, self._running.get(invitation.task))
             threading.Thread(target=self._serve, args=arguments, name=invitation.service, daemon=True).start()
 
     def _serve(self, invitation: Invitation, run: RunContext | None) -> None:
         try:
-            stream = streams.accept(self._worker.options.address, invitation)
+            stream = self._active[invitation.token] = streams.accept(self._worker.options.address, invitation)
             with contextlib.closing(stream), contextlib.suppress(PitasksError):
                 stream.finish(self._outcome(invitation, stream, run))
                 stream.flush()
         finally:
-            self.active.discard(invitation.token)
+            del self._active[invitation.token]
 
     def _outcome(self, invitation: Invitation, stream: Stream, run: RunContext | None) -> PitasksError | None:
         host = self._worker.plan.host
