@@ -236,7 +236,7 @@ def test_output_that_names_another_result_does_not_count_as_its_placement(start,
 def test_a_subagents_answer_wakes_it_whole(start, model, programs):
     agents = programs.pi_dir / "agents"
     agents.mkdir()
-    command = "until [ -e kiwi ]; do sleep 0.02; done; seq 1800"
+    command = "until [ -e kiwi ]; do sleep 0.02; done; seq 5000"
     (agents / "counts.md").write_text(f"---\nname: counts\nrunner: command\ncommand: {command}\n---\n")
     claude = start()
     turn(claude, model, Call("subagent", {"agent": "counts", "task": "count"}))

@@ -186,7 +186,10 @@ def test_without_the_plugin_each_command_needs_the_person_until_install_is_run_a
 
 def test_with_hooks_turned_off_no_command_runs_unasked(programs, model):
     configure(programs, disableAllHooks=True)
-    [end] = unattended(programs, model, [run("touch mark-it")], *ASKING, "--allowedTools", "mcp__pitasks", "Bash")
+    for _ in range(3):  # With no hook to wait for, a busy machine's Claude Code may go on before our server is up.
+        [end] = unattended(programs, model, [run("touch mark-it")], *ASKING, "--allowedTools", "mcp__pitasks", "Bash")
+        if "No such tool available" not in end.text:
+            break
     assert (UNATTENDED in end.text, made(programs.project)) == (True, [])
 
 

@@ -124,8 +124,9 @@ def test_a_frozen_redis_holds_up_neither_a_run_nor_esc(pi, model, job, server):
     pi.wait(lambda: pi.of_type("tool_execution_start", toolName="bg_wait"), "the wait")
     pi.escape()
     server.process.send_signal(signal.SIGCONT)
-    pi.command("/tasks")  # Until the bridge has caught up with the Esc, it keeps a result for the next prompt.
     model.otherwise = "seen"
+    pi.command("/tasks")
+    pi.run("go on")  # Until the bridge has caught up with the Esc, it keeps a result for the next prompt.
     job.release()
     model.wait_for(lambda request: "kiwi" in request.text)
     landed_once(pi, model)
