@@ -108,7 +108,11 @@ class Evidence:
             "no command run twice": repeated(number for number, *_ in self.runs),
             "no outcome that the task's own record contradicts": self._untrue(),
             "no item run twice": repeated(self.item_runs),
-            "no map whose counts or items are untrue": [id for id in self.items if not self._is_true_map(id)],
+            "no map whose counts or items are untrue": [
+                (id, self.results[id].items, [(item.state, item.error) for item in items])
+                for id, items in self.items.items()
+                if not self._is_true_map(id)
+            ],
             "no attempt run twice": repeated(self.attempts),
             "no retry missing, extra or misreported": [id for id in self.retried() if not self._is_true_retry(id)],
             "no task or transfer harmed by a cut link": [one for one in self.crossings if one.seen != one.wanted],
@@ -148,7 +152,9 @@ class Evidence:
         if states["queued"] or states["running"] or tally.completed != states["completed"]:
             return False
         is_cut_short = tally.failed >= MAX_FAILS
-        has_all = tally.failed == states["failed"] + states["lost"] == tally.total - tally.completed
+        # A worker whose guardian has just been killed cancels what it had claimed meanwhile.
+        shut_down = sum(item.state == "cancelled" and "was shut down" in (item.error or "") for item in items)
+        has_all = tally.failed == states["failed"] + states["lost"] + shut_down == tally.total - tally.completed
         is_judged_right = result.ok == (tally.completed == tally.total)
         return result.state == "cancelled" or (is_judged_right and (has_all or is_cut_short))
 
