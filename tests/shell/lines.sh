@@ -4,7 +4,7 @@ ulimit -Ha | grep -v 'file locks'
 nice; ionice; chrt -p $$ | cut -d: -f2; cat /proc/self/oom_score_adj
 nproc; grep Cpus_allowed_list /proc/self/status
 readlink /proc/self/ns/{net,mnt,user,uts,ipc}
-id; grep -E '^(NoNewPrivs|CapEff|CapBnd|SigBlk|SigIgn)' /proc/self/status | sed /SigIgn/s/000180/000000/  # posix_spawn has glibc's own two signals ignored
+id; grep -E '^(NoNewPrivs|CapEff|CapBnd|SigBlk|SigIgn)' /proc/self/status | sed -E '/SigIgn/s/[01][08](.{7})$/00\1/'  # posix_spawn has glibc's own two signals ignored
 cut -d: -f1 /proc/net/dev
 pwd; pwd -P; cd ../..; pwd
 env | grep -Ev '^(PITASKS_|PYTHONUNBUFFERED=|GIT_TERMINAL_PROMPT=|_=|SHLVL=|OLDPWD=)' | sort
