@@ -190,11 +190,9 @@ def draft(work: Work, options: RunOptions, default_queue: str | None = None) -> 
         takes_input=subagent.steerable if subagent else spec.stdin,
         max_cost=subagent.max_cost if subagent else None,
         workspace=bool(options.get("workspace")),
-        fresh=bool(options.get("fresh")) and _check_fresh(options),
+        fresh=bool(options.get("fresh")),
         fingerprint=digest(head.agent or "", text) if options.get("key") else "-",
-        setup=_setup_request(options)
-        if options.get("workspace") or options.get("include") or options.get("output")
-        else _NO_SETUP,
+        setup=_setup_request(options),
     )
     if options.get("priority") or options.get("needs") or options.get("retries") or options.get("max_memory"):
         from pitasks.tasks import placement  # Most launches have no use for it.
@@ -203,16 +201,12 @@ def draft(work: Work, options: RunOptions, default_queue: str | None = None) -> 
     return launch
 
 
-def _check_fresh(options: RunOptions) -> bool:
-    if not options.get("workspace"):
-        raise BadInput("<<option:fresh>> is for a task in a workspace", "add <<option:workspace>>")
-    return True
-
-
 def _setup_request(options: RunOptions) -> SetupRequest:
     if not options.get("workspace"):
-        name = "include" if options.get("include") else "output"
-        raise BadInput(f"<<option:{name}>> is for a task in a workspace", "add <<option:workspace>>")
+        for name in ("fresh", "include", "output"):
+            if options.get(name):
+                raise BadInput(f"<<option:{name}>> is for a task in a workspace", "add <<option:workspace>>")
+        return _NO_SETUP
     active = active_virtualenv(options.get("host_shell"))
     return SetupRequest(
         patterns_of(options, "include"), active, options.get("host_permits"), patterns_of(options, "output")
